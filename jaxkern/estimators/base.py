@@ -1,0 +1,102 @@
+"""What the kernel estimators share: reading `kernel`, and its nested parameters."""
+
+import abc
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+
+from jaxkern.hardware import require_memory
+from jaxkern.hyperparameters import hyperparameters, settings, with_setting
+from jaxkern.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
+
+NAMED_KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
+    "linear": (Linear, ()),
+    "poly": (Polynomial, ("degree", "gamma", "coef0")),
+    "polynomial": (Polynomial, ("degree", "gamma", "coef0")),
+    "rbf": (RBF, ("gamma",)),
+    "sigmoid": (Sigmoid, ("gamma", "coef0")),
+}
+"""scikit-learn's names, each with its class and the estimator parameters that it takes."""
+
+
+class KernelEstimator(BaseEstimator, abc.ABC):
+    """An estimator with scikit-learn's `kernel`, `gamma`, `degree` and `coef0` parameters."""
+
+    kernel: Any
+    gamma: Any
+    degree: Any
+    coef0: Any
+    dtype: Any
+
+    _model_hyperparameters: ClassVar[tuple[str, ...]]
+    """The continuous parameters that have the same name in the core model."""
+
+    @abc.abstractmethod
+    def _core(self, X: Any) -> tuple[Any, np.ndarray]:
+        """The core model that the parameters stand for, and the X to give it."""
+
+    def _default_gamma(self, X: Any) -> float:
+        """The value of a `gamma` that is not a number."""
+        if self.gamma is not None:
+            raise ValueError(f"gamma must be None, a number or a vector, not {self.gamma!r}.")
+        return 1 / int(X.shape[1])
+
+    def _is_native(self) -> bool:
+        """Whether the core evaluates the kernel, so that it is differentiable."""
+        if not isinstance(self.kernel, str):
+            return isinstance(self.kernel, Kernel)
+        if self.kernel not in NAMED_KERNELS:
+            return False
+        return "degree" not in NAMED_KERNELS[self.kernel][1] or float(self.degree).is_integer()
+
+    def _native_kernel(self, X: Any) -> Kernel:
+        if isinstance(self.kernel, Kernel):
+            return self.kernel
+        kind, names = NAMED_KERNELS[self.kernel]
+        arguments = {name: getattr(self, name) for name in names}
+        if "gamma" in names and isinstance(self.gamma, str | None):
+            arguments["gamma"] = self._default_gamma(X)
+        return kind(**arguments)
+
+    def _continuous(self) -> dict[str, str | None]:
+        """The core's name for each continuous parameter, or None if the kernel ignores it."""
+        names: dict[str, str | None] = {name: name for name in self._model_hyperparameters}
+        if isinstance(self.kernel, Kernel):
+            nested = [f"kernel__{name}" for name in hyperparameters(self.kernel)]
+            return names | {name: name for name in nested} | {"gamma": None, "coef0": None}
+        if self._is_native():
+            used = NAMED_KERNELS[self.kernel][1]
+            names |= {n: f"kernel__{n}" if n in used else None for n in ("gamma", "coef0")}
+        return names
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(self.kernel, Kernel):
+            params |= {f"kernel__{name}": value for name, value in settings(self.kernel).items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        # scikit-learn expects a nested object to change in place, but kernels are immutable.
+        is_ours = isinstance(params.get("kernel", self.kernel), Kernel)
+        nested = sorted(name for name in params if is_ours and name.startswith("kernel__"))
+        super().set_params(**{name: params[name] for name in params if name not in nested})
+        for name in nested:
+            self.kernel = with_setting(self.kernel, name.removeprefix("kernel__"), params[name])
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+
+def dense(X: Any) -> np.ndarray:
+    """X as an array, if that fits in memory."""
+    if isinstance(X, np.ndarray):
+        return X
+    work = f"A dense copy of a {X.shape[0]:,} × {X.shape[1]:,} sparse X"
+    require_memory(3 * X.shape[0] * X.shape[1] * X.dtype.itemsize, work, "Use fewer features.")
+    return np.asarray(X.toarray())

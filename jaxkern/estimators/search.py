@@ -1,0 +1,205 @@
+"""`GradientSearchCV`, which stands where `GridSearchCV` stood."""
+
+import copy
+import time
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.exceptions import FitFailedWarning
+from sklearn.metrics import check_scoring
+from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from jaxkern.estimators.driver import resolve_splits, run_search
+from jaxkern.estimators.grid import read_grid
+from jaxkern.estimators.task import Task
+from jaxkern.inputs import as_weights
+from jaxkern.selection.search import Options, Point
+from jaxkern.status import SolveError
+
+
+def _best_has(name: str) -> Any:
+    return lambda self: hasattr(getattr(self, "best_estimator_", self.estimator), name)
+
+
+class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
+    """Tune an estimator's continuous parameters by gradient, and try the others in turn.
+
+    Args:
+        estimator: A kernel estimator, on its own or in a `Pipeline` or a
+            `TransformedTargetRegressor`, whose other steps are fitted on each training fold.
+        param_grid: A grid, or a list of them. The values of a continuous parameter give its
+            range, and one value fixes it. If none is named, all are tuned.
+        cv: As in scikit-learn. By default exact leave-one-out for a ridge on its own, scored once
+            on the pooled predictions, and otherwise five shuffled folds.
+        scoring: As in scikit-learn. Descent follows a smooth loss that suits it.
+        ard: Whether to tune one gamma for each feature.
+        refit: Whether to fit the best parameters on all rows. With several scorers, the name of
+            the one to optimise.
+        return_train_score: Whether to score training folds too, which refits each of them.
+        n_jobs, verbose: Accepted for `GridSearchCV`'s sake. JAX uses every core.
+        max_steps, tol, progress: As in `jaxkern.tune`.
+        random_state: The seed of the subsamples that the search starts on.
+
+    Attributes:
+        cv_results_: As in scikit-learn, with a row for each point that was scored on all rows.
+        best_params_, best_score_, best_index_, best_estimator_, scorer_, n_splits_: Likewise.
+        history_: The evaluations behind the best parameters, as in `jaxkern.tune`.
+        converged_, at_bounds_: How that search ended.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any = None,
+        *,
+        cv: Any = None,
+        scoring: Any = None,
+        ard: bool = False,
+        refit: bool | str = True,
+        return_train_score: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        max_steps: int = Options.max_steps,
+        tol: float = Options.tol,
+        random_state: int = 0,
+        progress: bool | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.cv = cv
+        self.scoring = scoring
+        self.ard = ard
+        self.refit = refit
+        self.return_train_score = return_train_score
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.max_steps = max_steps
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None, **params: Any) -> Self:
+        """Search, then refit. `params`, such as `sample_weight`, go to the estimator's `fit`."""
+        if y is None:
+            raise ValueError("GradientSearchCV requires y to be passed, but the target y is None.")
+        choices, (metric, scoring) = read_grid(self.estimator, self.param_grid), self._target()
+        scorer = check_scoring(self.estimator, self.scoring)
+        X, y, groups = indexable(X, y, groups)
+        splits = resolve_splits(self.cv, X, y, groups, classifier=is_classifier(self.estimator))
+        weight = params.get("sample_weight")
+        weight = None if weight is None else as_weights(weight, len(y), float)
+
+        rows, failures = [], []
+        for choice in choices:
+            task = Task(choice, (X, y), params, splits, scoring, self.ard)
+            if task.problem.splits is not None:  # Scores compare only on the same folds.
+                splits = task.splits
+            try:
+                search = run_search(self, [task.model], task.problem, **task.options)
+            except SolveError as error:
+                failures.append((choice.params, error))
+                continue
+            for point in search.points:
+                rows.append((task.params(point), self._score(scorer, task, point, weight), search))
+        if not rows:
+            raise failures[0][1]
+        for failed, cause in failures:
+            warnings.warn(f"Skipped {failed}: {cause}", FitFailedWarning, stacklevel=2)
+
+        tried, scores, searches = zip(*rows, strict=True)
+        self.cv_results_ = _tabulate(list(tried), list(scores))
+        means = self.cv_results_[f"mean_test_{metric}"]
+        if np.isnan(means).all():
+            raise ValueError("Every score is NaN: the scorer is not defined on these test folds.")
+        self.best_index_ = best = int(np.nanargmax(means))
+        self.best_params_, self.best_score_ = tried[best], float(means[best])
+        self.history_, self.converged_ = searches[best].history, searches[best].converged
+        self.at_bounds_ = searches[best].at_bounds
+        self.scorer_, self.n_splits_ = scorer, len(task.splits)
+        if self.refit:
+            began, chosen = time.perf_counter(), clone(self.best_params_, safe=False)
+            self.best_estimator_ = clone(self.estimator).set_params(**chosen).fit(X, y, **params)
+            self.refit_time_ = time.perf_counter() - began
+        return self
+
+    def _target(self) -> tuple[str, Any]:
+        """The name of the score to optimise, and its scorer as the user gave it."""
+        if not isinstance(self.scoring, dict | list | tuple | set):
+            if callable(self.refit):
+                raise ValueError("refit must be True or False: the search follows one score.")
+            return "score", self.scoring
+        if not isinstance(self.refit, str) or self.refit not in self.scoring:
+            raise ValueError("With several scorers, refit must name the one to optimise.")
+        return self.refit, self.scoring[self.refit] if isinstance(self.scoring, dict) else self.refit
+
+    def _score(self, scorer: Any, task: Task, point: Point, weight: Any) -> dict[str, list[float]]:
+        """The scores of each fold, by a name such as `test_score`."""
+        scores: dict[str, list[float]] = {}
+        for estimator, (train, test) in zip(task.estimators(point), task.splits, strict=True):
+            sides = {"test": test} | ({"train": train} if self.return_train_score else {})
+            for side, rows in sides.items():
+                options = {} if weight is None else {"sample_weight": weight[rows]}
+                found = scorer(estimator, *task.rows(rows, train), **options)
+                for name, value in (found if isinstance(found, dict) else {"score": found}).items():
+                    scores.setdefault(f"{side}_{name}", []).append(value)
+        return scores
+
+    def _best(self) -> Any:
+        check_is_fitted(self, "best_index_")
+        if not self.refit:
+            raise AttributeError("This search has refit=False. Fit best_params_ yourself.")
+        return self.best_estimator_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict with the best estimator."""
+        return np.asarray(self._best().predict(X))
+
+    @available_if(_best_has("decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The best estimator's decision function."""
+        return np.asarray(self._best().decision_function(X))
+
+    def score(self, X: Any, y: Any, **params: Any) -> float:
+        """The best estimator's value of `scoring`."""
+        best = self._best()
+        found = self.scorer_(best, X, y, **params)
+        return float(found[self.refit] if isinstance(found, dict) else found)
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self._best().n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.asarray(self._best().feature_names_in_)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.asarray(self._best().classes_)
+
+    def __sklearn_tags__(self) -> Tags:
+        return copy.deepcopy(get_tags(self.estimator))
+
+
+def _tabulate(params: list[dict[str, Any]], scores: list[dict[str, list[float]]]) -> dict[str, Any]:
+    """The table that scikit-learn calls `cv_results_`."""
+    table: dict[str, Any] = {"params": params}
+    for name in dict.fromkeys(name for row in params for name in row):
+        is_number = all(isinstance(row.get(name, 0.0), float) for row in params)
+        table[f"param_{name}"] = column = np.ma.masked_all(len(params), float if is_number else object)
+        for index, row in enumerate(params):
+            if name in row:
+                column[index] = row[name]
+    for name in scores[0]:
+        by_fold = np.array([row[name] for row in scores], float)
+        table |= {f"split{fold}_{name}": values for fold, values in enumerate(by_fold.T)}
+        table[f"mean_{name}"], table[f"std_{name}"] = by_fold.mean(1), by_fold.std(1)
+        if name.startswith("test"):
+            badness = np.nan_to_num(-by_fold.mean(1), nan=np.inf)
+            table[f"rank_{name}"] = rankdata(badness, method="min").astype(np.int32)
+    return table

@@ -1,0 +1,152 @@
+"""One choice from a grid, laid out on its folds as a problem for the core's search."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, get_tags
+
+from jaxkern.estimators.grid import Choice
+from jaxkern.estimators.scoring import loss_for
+from jaxkern.estimators.wrappers import Fold, innermost
+from jaxkern.hyperparameters import hyperparameters
+from jaxkern.inputs import as_weights
+from jaxkern.selection.folds import Splits, find_copies, make_splits, merge_copies
+from jaxkern.selection.problem import Problem
+from jaxkern.selection.search import Point
+
+
+class Task:
+    """Translates between a scikit-learn estimator on raw data and a core model on arrays.
+
+    Attributes:
+        model: The core model to tune.
+        problem: Its data and folds.
+        options: The `ard`, `fixed` and `bounds` of the search.
+        splits: The folds on the raw rows. Leave-one-out is one fold that pools all rows.
+    """
+
+    def __init__(
+        self,
+        choice: Choice,
+        data: tuple[Any, Any],
+        params: dict[str, Any],
+        splits: Splits | None,
+        scoring: Any,
+        ard: bool,
+    ) -> None:
+        self._choice, self._data, self._params = choice, data, params
+        self._prefix, self._inner = innermost(choice.estimator)
+        if self._prefix and not self._inner._is_native():
+            raise ValueError(
+                f"The kernel {self._inner.kernel!r} can be searched only on its own, not inside a "
+                "Pipeline or TransformedTargetRegressor. Use a jaxkern kernel."
+            )
+        # This fit to all rows only sets the scale of the search and finds copies.
+        everything = np.arange(len(data[1]))
+        whole = self._fold(everything, everything[:1] if self._prefix else everything)
+        self.model, X, y, weight = self._arrays(*whole.train)
+        self._tuned, self.options = self._read_ranges(ard)
+        self._is_exact, self._place, loss = True, None, loss_for(scoring, y, weight)
+
+        if splits is None and not self._prefix and hasattr(self.model, "leave_one_out"):
+            self.splits, self._folds = [(everything, everything)], [whole]
+            X, y, weight, self._place = merge_copies(X, y, weight)
+            self.problem = Problem(X, y, weight, None, loss)
+            return
+        self.splits = splits or make_splits(None, len(X), find_copies(X, y))
+        self._folds = [self._fold(*split) for split in self.splits]
+        if self._prefix:
+            self.problem = Problem(*self._stack(X.shape[1]), loss)
+        else:
+            self.problem = Problem(X, y, weight, self.splits, loss)
+        if self._inner._is_native():
+            self._is_exact = all(self._has_same_defaults(fold) for fold in self._folds)
+
+    def params(self, point: Point) -> dict[str, Any]:
+        """The estimator parameters of a point of the search."""
+        found = hyperparameters(point.model)
+        values = {name: np.asarray(found[core].value) for name, core in self._tuned.items()}
+        return self._choice.params | {n: v if v.ndim else float(v) for n, v in values.items()}
+
+    def estimators(self, point: Point) -> Iterator[Any]:
+        """For each fold, an object that acts as the estimator fitted there at this point."""
+        acted = innermost(clone(self._choice.estimator).set_params(**self.params(point)))[1]
+        for fold, (_, test), predictions in zip(
+            self._folds, self.splits, point.predictions, strict=True
+        ):
+            held_out = predictions[slice(len(test)) if self._place is None else self._place]
+            fold.stand_in.answer(acted, held_out if self._is_exact else None)
+            yield fold.wrapper
+
+    def rows(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
+        """Raw X and y on some rows. A precomputed kernel keeps the columns of the training rows."""
+        X, y = (_safe_indexing(part, rows) for part in self._data)
+        is_matrix = get_tags(self._inner).input_tags.pairwise
+        return (_safe_indexing(X, train, axis=1) if is_matrix else X), y
+
+    def _fold(self, train: np.ndarray, test: np.ndarray) -> Fold:
+        size = len(self._data[1])
+        params = {
+            name: _safe_indexing(value, train) if np.shape(value)[:1] == (size,) else value
+            for name, value in self._params.items()
+        }
+        return Fold(self._choice.estimator, self.rows(train, train), self.rows(test, train), params)
+
+    def _arrays(self, X: Any, y: Any, weight: Any = None) -> tuple[Any, Any, Any, Any]:
+        """The core model, and checked X, y and weights for it."""
+        X, y = clone(self._inner)._validate(X, y)
+        return *self._inner._core(X), y, as_weights(weight, len(y), X.dtype)
+
+    def _read_ranges(self, ard: bool) -> tuple[dict[str, str], dict[str, Any]]:
+        """The core's name for each tuned parameter, and the options that tune only those."""
+        found, ranges = hyperparameters(self.model), self._choice.ranges
+        names = {self._prefix + n: core for n, core in self._inner._continuous().items() if core}
+        widths = [n for n, core in names.items() if found[core].per_feature]
+        wanted = [*ranges, *(n for n in widths if ard and n not in self._choice.params)]
+        tuned = {name: names[name] for name in wanted}
+        return tuned, {
+            "ard": ard and bool(widths),
+            "fixed": [core for core in found if core not in tuned.values()],
+            "bounds": {names[name]: span for name, span in ranges.items() if span},
+        }
+
+    def _has_same_defaults(self, fold: Fold) -> bool:
+        """Whether an untuned value that comes from the data, such as γ, is the same on a fold."""
+        X, y, _ = fold.train
+        kernel = self._inner._native_kernel(clone(self._inner)._validate(X, y)[0])
+        shared = hyperparameters(self.model.kernel)
+        return all(
+            f"kernel__{name}" in self._tuned.values() or np.array_equal(value, shared[name].value)
+            for name, (value, *_) in hyperparameters(kernel).items()
+        )
+
+    def _stack(self, features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Splits]:
+        """Each fold's transformed rows, one after another, with splits that stay within them."""
+        weights = [value for name, value in self._params.items() if name.endswith("sample_weight")]
+        parts, splits, start = [], [], 0
+        for fold, (_, test) in zip(self._folds, self.splits, strict=True):
+            is_weighted = fold.train[2] is not None
+            held_out = as_weights(weights[-1], len(self._data[1]), float)[test] if is_weighted else 1
+            X, y = (_concatenate(*pair) for pair in zip(fold.train[:2], fold.test, strict=True))
+            fitted = as_weights(fold.train[2], len(y) - len(test), float)
+            parts.append(self._arrays(X, y, np.r_[fitted, held_out * np.ones(len(test))])[1:])
+            rows = np.arange(start, start := start + len(y))
+            splits.append((rows[: len(fitted)], rows[len(fitted) :]))
+        Xs, ys, ws = zip(*parts, strict=True)
+        widths = {features, *(X.shape[1] for X in Xs)}
+        if len(widths) > 1 and self.options["ard"]:
+            raise ValueError(
+                f"ard=True needs the same features in every fold, but the pipeline makes "
+                f"{sorted(widths)}. Give encoders their categories explicitly."
+            )
+        # Columns of zeros change neither distances nor inner products.
+        X = np.vstack([np.pad(X, ((0, 0), (0, max(widths) - X.shape[1]))) for X in Xs])
+        return X, np.concatenate(ys), np.concatenate(ws), splits
+
+
+def _concatenate(first: Any, second: Any) -> Any:
+    stack = sparse.vstack if sparse.issparse(first) else np.concatenate
+    return stack([first, second])

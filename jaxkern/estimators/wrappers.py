@@ -1,0 +1,106 @@
+"""See through `Pipeline` and `TransformedTargetRegressor` to the kernel estimator inside.
+
+A stand-in takes that estimator's place while scikit-learn fits the wrappers on a fold. It notes
+the data that reaches it, and later answers a scorer with predictions that the search has made.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.metrics import r2_score
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
+
+from jaxkern.estimators.base import KernelEstimator
+
+
+def innermost(estimator: Any) -> tuple[str, Any]:
+    """The estimator inside all wrappers, and the prefix of its parameters' names."""
+    if isinstance(estimator, Pipeline):
+        name, step = estimator.steps[-1]
+    elif isinstance(estimator, TransformedTargetRegressor):
+        name, step = "regressor", estimator.regressor
+    else:
+        return "", estimator
+    prefix, inner = innermost(step)
+    return f"{name}__{prefix}", inner
+
+
+class StandIn(BaseEstimator):
+    """Acts as `estimator`, but fits it only if asked for more than the known predictions."""
+
+    def __init__(self, estimator: KernelEstimator) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self.seen_ = X, y, sample_weight
+        self.queries_: Any = None
+        self.answer(self.estimator, None)
+        return self
+
+    def answer(self, estimator: KernelEstimator, predictions: np.ndarray | None) -> None:
+        """From now on act as `estimator`, which makes these predictions on the noted queries."""
+        self._acted, self._predictions, self._fitted = estimator, predictions, None
+
+    def predict(self, X: Any) -> np.ndarray:
+        if self.queries_ is None:
+            self.queries_ = X
+            return np.asarray(self.seen_[1])[np.zeros(np.shape(X)[0], int)]
+        if self._predictions is not None and _are_equal(X, self.queries_):
+            return self._predictions
+        return np.asarray(self._real().predict(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+
+    def _real(self) -> Any:
+        if self._fitted is None:
+            self._fitted = clone(self._acted).fit(*self.seen_)
+        return self._fitted
+
+    def __getattr__(self, name: str) -> Any:
+        """A custom scorer may read fitted attributes."""
+        if name.startswith("_") or not name.endswith("_") or "seen_" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self._real(), name)
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.estimator)
+
+
+class Fold:
+    """A wrapped estimator, fitted on one fold up to its stand-in.
+
+    Attributes:
+        wrapper: What to give a scorer.
+        train: The X, y and weights that reach the kernel estimator.
+        test: The held-out X and y, transformed likewise.
+    """
+
+    def __init__(
+        self, estimator: Any, train: tuple[Any, Any], test: tuple[Any, Any], params: dict[str, Any]
+    ) -> None:
+        prefix, inner = innermost(estimator)
+        stand_in = StandIn(inner)
+        wrapper = clone(estimator).set_params(**{prefix[:-2]: stand_in}) if prefix else stand_in
+        self.wrapper = step = wrapper.fit(*train, **params)
+        X, y = test
+        wrapper.predict(X)
+        while not isinstance(step, StandIn):
+            if isinstance(step, Pipeline):
+                step = step[-1]
+            else:
+                y = step.transformer_.transform(np.asarray(y, float).reshape(len(y), -1))
+                step = step.regressor_
+        self.stand_in = step
+        self.train = step.seen_
+        self.test = step.queries_, np.asarray(y).reshape(len(y), *np.shape(step.seen_[1])[1:])
+
+
+def _are_equal(X: Any, Z: Any) -> bool:
+    if X is Z or np.shape(X) != np.shape(Z):
+        return X is Z
+    return bool((X != Z).nnz == 0) if sparse.issparse(X) else np.array_equal(X, Z)

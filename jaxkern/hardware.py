@@ -1,0 +1,74 @@
+"""Every choice that depends on the platform: block sizes, precision and memory."""
+
+import math
+import os
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def working_dtype(dtype: Any = None) -> np.dtype:
+    """The type that `tune` and the estimators compute in."""
+    if dtype is None:
+        dtype = "float32" if jax.default_backend() == "tpu" else "float64"
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {dtype!r}.")
+    return np.dtype(dtype)
+
+
+def round_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+class Tiling(NamedTuple):
+    """How a matrix is cut into square tiles."""
+
+    per_side: int
+    width: int
+
+
+def tiling(rows: int) -> Tiling:
+    """Tiles that cover `rows`, and the same tiles for the padded size.
+
+    On a CPU, LAPACK runs on one core and matrix products on all, so tiles are small.
+    """
+    widest, step = (4096, 32) if not on_cpu() else (256, 32) if rows <= 1536 else (512, 8)
+    per_side = math.ceil(rows / widest)
+    return Tiling(per_side, round_up(math.ceil(rows / per_side), step))
+
+
+def size_class(rows: int) -> int:
+    """The size that `rows` is padded to, so that nearby sizes share compiled code."""
+    return math.prod(tiling(rows))
+
+
+def block_rows(columns: int) -> int:
+    """How many kernel rows to hold at once: on a CPU, about what stays in cache."""
+    entries = 2**19 if on_cpu() else 2**26
+    return max(8, 1 << (max(entries // columns, 1).bit_length() - 1))
+
+
+def memory_limit() -> float:
+    """Bytes of memory on the default device, or infinity where the system does not say."""
+    if not on_cpu():
+        return float((jax.devices()[0].memory_stats() or {}).get("bytes_limit", math.inf))
+    if os.name != "posix":
+        return math.inf
+    import resource
+
+    cap, _ = resource.getrlimit(resource.RLIMIT_AS)
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return installed if cap == resource.RLIM_INFINITY else min(installed, cap)
+
+
+def require_memory(needed: float, work: str, cure: str) -> None:
+    """Refuse at once what would end in swapping, or in the process being killed."""
+    if needed > (limit := memory_limit()):
+        raise MemoryError(
+            f"{work} needs {needed / 1e9:.1f} GB, and the device has {limit / 1e9:.1f} GB. {cure}"
+        )

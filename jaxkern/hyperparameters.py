@@ -1,0 +1,213 @@
+"""Declare, name and replace the continuous hyperparameters of kernels and models."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxkern.precision import Numbers, is_traced, namespace
+
+M = TypeVar("M")
+
+
+def positive(*, per_feature: bool = False, **options: Any) -> Any:
+    """Declare a field that is never negative, and is tuned in log coordinates.
+
+    Args:
+        per_feature: Whether it may hold one value for each feature, as `ard=True` asks.
+        options: Passed to `dataclasses.field`, such as `default`.
+    """
+    return eqx.field(metadata={"kind": "positive", "per_feature": per_feature}, **options)
+
+
+def real(**options: Any) -> Any:
+    """Declare a field that is tuned over all real numbers."""
+    return eqx.field(metadata={"kind": "real"}, **options)
+
+
+def data(**options: Any) -> Any:
+    """Declare a field that holds arrays which are not hyperparameters."""
+    return eqx.field(metadata={"kind": "data"}, **options)
+
+
+class Range(NamedTuple):
+    """Where a search for one hyperparameter starts, and how far it may go."""
+
+    start: Numbers
+    low: Numbers
+    high: Numbers
+
+    @classmethod
+    def around(cls, start: Numbers, factor: float) -> "Range":
+        return cls(start, start / factor, start * factor)
+
+
+class Tunable(eqx.Module):
+    """A module whose numeric fields are hyperparameters, kept as float64 NumPy arrays.
+
+    Fields that are static, or annotated `int`, `bool` or `str`, are settings instead.
+    """
+
+    def __check_init__(self) -> None:
+        # Unlike `__post_init__`, this also runs for a subclass with its own `__init__`.
+        for field in _fields(self):
+            value = getattr(self, field.name)
+            if not is_traced(value) and ("kind" in field.metadata or _is_numeric(value)):
+                value = _checked(field.name, value, field.metadata)
+                object.__setattr__(self, field.name, value)
+
+    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+        """Starts and bounds that suit the data, by name. Those left out centre on their value.
+
+        Args:
+            X: Distinct training rows.
+            weight: The mean sample weight of a distinct row.
+            ard: Whether per-feature hyperparameters have one value for each feature.
+        """
+        return {
+            f"{field.name}__{name}": found
+            for field in _fields(self)
+            if isinstance(part := getattr(self, field.name), Tunable)
+            for name, found in part.ranges(X, weight, ard=ard).items()
+        }
+
+
+class Hyperparameter(NamedTuple):
+    """One leaf of a model. `kind` is "positive", "real", or None if its sign decides."""
+
+    value: Numbers
+    kind: str | None
+    per_feature: bool
+
+    @property
+    def is_logarithmic(self) -> bool:
+        if self.kind is None:
+            return bool(np.all(self.value >= 0))
+        return self.kind == "positive"
+
+
+def hyperparameters(model: Any) -> dict[str, Hyperparameter]:
+    """The continuous hyperparameters of a module, named as in scikit-learn."""
+    return {name: found for name, found in _named_leaves(model) if found is not None}
+
+
+def replace(model: M, values: Mapping[str, Numbers]) -> M:
+    """A copy of the model with new values for the named hyperparameters."""
+    leaves, structure = jax.tree.flatten(model)
+    names = (name for name, _ in _named_leaves(model))
+    return structure.unflatten(values.get(*pair) for pair in zip(names, leaves, strict=True))
+
+
+def settings(module: Any) -> dict[str, Any]:
+    """Every field of a module and of its tunable parts, continuous or not, by name."""
+    found = {}
+    for field in dataclasses.fields(module):
+        found[field.name] = value = getattr(module, field.name)
+        if isinstance(value, Tunable):
+            found |= {f"{field.name}__{name}": part for name, part in settings(value).items()}
+    return found
+
+
+def with_setting(module: M, name: str, value: Any) -> M:
+    """A checked copy of the module with one of its `settings` changed."""
+    if name not in (known := settings(module)):
+        raise ValueError(f"Unknown parameter {name!r} of {module}. The known ones are {[*known]}.")
+    if name in hyperparameters(module):  # A subclass's own `__init__` may not take this name.
+        check_values(changed := replace(module, {name: _checked(name, value, {})}))
+        return changed
+    head, _, rest = name.partition("__")
+    part = with_setting(known[head], rest, value) if rest else value
+    return dataclasses.replace(module, **{head: part})  # type: ignore[type-var]
+
+
+def check_names(model: Any, names: Iterable[str] | str) -> list[str]:
+    """The names as a list, all of which the model, or one of a list of models, must have."""
+    names = [names] if isinstance(names, str) else list(names)
+    models = model if isinstance(model, list) else [model]
+    known = list(dict.fromkeys(name for one in models for name in hyperparameters(one)))
+    for name in names:
+        if name not in known:
+            raise ValueError(f"Unknown hyperparameter {name!r}. The known ones are {known}.")
+    return names
+
+
+def check_values(model: Any) -> None:
+    """Check again what the constructors checked, which pytree surgery bypasses."""
+    for name, (value, kind, per_feature) in hyperparameters(model).items():
+        if not is_traced(value):
+            _checked(name, value, {"kind": kind, "per_feature": per_feature})
+
+
+def unconstrain(
+    model: M, fixed: Iterable[str] = ()
+) -> tuple[dict[str, Numbers], Callable[[Mapping[str, Numbers]], M]]:
+    """Real-valued parameters for an optimiser, and the function that rebuilds a model from them.
+
+    Positive hyperparameters become their logarithms. One that is zero has none, and stays fixed.
+    """
+    fixed = check_names(model, fixed)
+    free = {
+        name: found
+        for name, found in hyperparameters(model).items()
+        if name not in fixed and (not found.is_logarithmic or np.any(found.value))
+    }
+    logarithmic = {name for name, found in free.items() if found.is_logarithmic}
+
+    def rebuild(params: Mapping[str, Numbers]) -> M:
+        exp = namespace(params).exp
+        return replace(model, {n: exp(v) if n in logarithmic else v for n, v in params.items()})
+
+    with np.errstate(divide="ignore"):
+        params = {n: np.log(h.value) if n in logarithmic else h.value for n, h in free.items()}
+    return {name: np.asarray(value, np.float64) for name, value in params.items()}, rebuild
+
+
+def _is_hyperparameter(field: dataclasses.Field[Any]) -> bool:
+    is_setting = field.type in (int, bool, str, "int", "bool", "str")
+    return not (is_setting or field.metadata.get("static") or field.metadata.get("kind") == "data")
+
+
+def _fields(module: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(module) if _is_hyperparameter(field)]
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(item, int | float) for item in value)
+    is_scalar = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+    return is_scalar or eqx.is_inexact_array(value)
+
+
+def _checked(name: str, value: Any, declared: Mapping[str, Any]) -> np.ndarray:
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numeric, not {value!r}.") from error
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, not {value}.")
+    if declared.get("kind") == "positive" and (array < 0).any():
+        raise ValueError(f"{name} must not be negative, but is {value}.")
+    return array
+
+
+def _named_leaves(model: Any) -> Iterator[tuple[str, Hyperparameter | None]]:
+    """Each leaf in flattening order, with its declaration if it is a hyperparameter."""
+    for path, leaf in jax.tree.flatten_with_path(model)[0]:
+        node, declared, is_tunable = model, dict[str, Any](), _is_numeric(leaf)
+        for key in path:
+            if isinstance(key, jax.tree_util.GetAttrKey):
+                if field := getattr(node, "__dataclass_fields__", {}).get(key.name):
+                    is_tunable &= _is_hyperparameter(field)
+                    declared |= field.metadata
+                node = getattr(node, key.name)
+                # The weights of a network inside a kernel have no meaningful sign.
+                if isinstance(node, eqx.Module) and type(node).__module__.startswith("equinox."):
+                    declared["kind"] = "real"
+            else:
+                node = node[key.idx if isinstance(key, jax.tree_util.SequenceKey) else key.key]
+        name = jax.tree_util.keystr(path, simple=True, separator="__")
+        found = Hyperparameter(leaf, declared.get("kind"), declared.get("per_feature", False))
+        yield name, found if is_tunable else None

@@ -1,0 +1,92 @@
+"""Turn what users hold into checked arrays, and pad them to a size class."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxkern.precision import Numbers, is_traced, is_tracing, namespace
+
+
+def as_numbers(values: Any, name: str) -> Numbers:
+    """A real array, checked to be finite unless it is traced."""
+    if isinstance(values, jax.core.Tracer) or (
+        isinstance(values, list | tuple) and is_traced(values)
+    ):
+        return jnp.asarray(values)
+    if hasattr(values, "tocsr"):
+        raise TypeError(f"{name} is sparse. Use jaxkern.estimators, or pass {name}.toarray().")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "OSU":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold only numbers, with none missing: {error}") from error
+    if array.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return array
+
+
+def as_rows(X: Any, name: str = "X", features: int | None = None) -> Numbers:
+    """A matrix with one sample a row. A vector is one feature."""
+    X = as_numbers(X, name)
+    if X.ndim == 1:
+        X = X[:, None]
+    if X.ndim != 2:
+        raise ValueError(f"{name} must have one or two dimensions, not shape {X.shape}.")
+    if 0 in X.shape:
+        raise ValueError(f"{name} has no {'features' if len(X) else 'rows'}.")
+    if features is not None and X.shape[1] != features:
+        raise ValueError(f"{name} has {X.shape[1]} features, but {features} are expected.")
+    return X
+
+
+def as_targets(y: Any, rows: int) -> Numbers:
+    y = as_numbers(y, "y")
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y must be a vector, or have a column per target, not shape {y.shape}.")
+    if len(y) != rows:
+        raise ValueError(f"y has {len(y)} rows, but X has {rows}.")
+    return y
+
+
+def as_weights(weights: Any, rows: int, dtype: Any, name: str = "sample_weight") -> Numbers:
+    if weights is None:
+        return np.ones(rows, dtype)
+    weights = as_numbers(weights, name)
+    if weights.shape not in ((), (rows,)):
+        raise ValueError(f"{name} has shape {weights.shape}, but X has {rows} rows.")
+    if not is_traced(weights):
+        if (weights < 0).any():
+            raise ValueError(f"{name} contains a negative weight.")
+        if not weights.any():
+            raise ValueError(f"{name} is zero for every row: at least one weight must be positive.")
+    return namespace(weights).broadcast_to(weights, (rows,)).astype(dtype)
+
+
+def in_one_dtype(*arrays: Numbers) -> list[Numbers]:
+    """Cast to the widest floating-point type among the arrays; integer features count as double."""
+    widths = [a.dtype.itemsize for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
+    single = jnp.issubdtype(arrays[0].dtype, jnp.floating) and max(widths) <= 4
+    dtype = np.dtype(np.float32 if single else np.float64)
+    if is_tracing():
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+    return [a if a.dtype == dtype else a.astype(dtype) for a in arrays]
+
+
+def as_dataset(X: Any, y: Any, sample_weight: Any) -> tuple[Numbers, Numbers, Numbers]:
+    X = as_rows(X)
+    X, y = in_one_dtype(X, as_targets(y, len(X)))
+    return X, y, as_weights(sample_weight, len(X), X.dtype)
+
+
+def pad_rows(array: Numbers, rows: int, fill: float | None = None) -> Numbers:
+    """Extend to `rows` with `fill`, or with the last row, which is valid under any kernel."""
+    if len(array) == rows:
+        return array
+    xp = namespace(array)
+    extra = array[-1:] if fill is None else xp.asarray(fill, array.dtype)
+    return xp.concatenate([array, xp.broadcast_to(extra, (rows - len(array), *array.shape[1:]))])

@@ -1,0 +1,168 @@
+"""The kernel interface, and sums, products and scaling of kernels."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.hardware import block_rows
+from jaxkern.hyperparameters import Range, Tunable, check_values, positive
+from jaxkern.inputs import as_rows, in_one_dtype
+from jaxkern.precision import Numbers, cast, is_traced, keeps_precision
+from jaxkern.status import KernelOverflowError
+
+
+class Kernel(Tunable):
+    """A similarity ``k(x, z)``. Subclass it, declare fields and write `pair`.
+
+    Models call `gram` and `gram_diagonal` on checked arrays. Override them too if there is a
+    faster way than mapping `pair`.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A new `pair` must not be bypassed by the matrix form of the kernel that it overrides.
+        if "pair" in vars(cls) and "gram" not in vars(cls):
+            cls.gram = vars(Kernel)["gram"]  # type: ignore[method-assign]
+            cls.gram_diagonal = vars(Kernel)["gram_diagonal"]  # type: ignore[method-assign]
+
+    @abc.abstractmethod
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        """The kernel's value on two rows."""
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        # A block of rows takes rows × m × d numbers, which the checkpoint keeps from piling up.
+        row = jax.checkpoint(lambda x: jax.vmap(lambda z: self._scalar_pair(x, z))(Z))
+        return jax.lax.map(row, X, batch_size=min(len(X), block_rows(Z.size)))
+
+    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
+        return jax.vmap(self._scalar_pair)(X, X)
+
+    def _scalar_pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        with jax.default_matmul_precision("highest"):
+            value = jnp.asarray(self.pair(x, z), x.dtype)
+        if value.size != 1:
+            raise ValueError(
+                f"{type(self).__name__}.pair must return one number, not shape {value.shape}."
+            )
+        return value.reshape(())
+
+    @keeps_precision
+    def __call__(self, X: Numbers, Z: Numbers = None) -> Numbers:
+        """The matrix of ``k(X[i], Z[j])``, with Z = X if it is left out."""
+        X = as_rows(X)
+        rows = [X] if Z is None else [X, as_rows(Z, "Z", X.shape[1])]
+        return self._evaluate(_gram, rows)
+
+    @keeps_precision
+    def diag(self, X: Numbers) -> Numbers:
+        """The values ``k(X[i], X[i])``."""
+        return self._evaluate(_diagonal, [as_rows(X)])
+
+    def _evaluate(self, function: Any, rows: list[Numbers]) -> Numbers:
+        check_values(self)
+        values = function(self, *in_one_dtype(*rows))
+        if not is_traced(values) and not np.isfinite(np.asarray(values)).all():
+            raise KernelOverflowError.of(self, values.dtype)
+        return values
+
+    # NumPy would otherwise broadcast `np.float64(2) * kernel` into an array of objects.
+    __array_ufunc__ = None
+
+    def __add__(self, other: "Kernel | Numbers") -> "Sum":
+        return Sum(self, _as_kernel(other))
+
+    def __radd__(self, other: Numbers) -> "Kernel":
+        starts_sum = isinstance(other, int) and other == 0
+        return self if starts_sum else Sum(_as_kernel(other), self)
+
+    def __mul__(self, other: "Kernel | Numbers") -> "Product":
+        return Product(self, _as_kernel(other))
+
+    def __rmul__(self, other: Numbers) -> "Product":
+        return Product(_as_kernel(other), self)
+
+
+@eqx.filter_jit
+def _gram(kernel: Kernel, X: Array, Z: Array | None = None) -> Array:
+    kernel = cast(kernel, X.dtype)
+    if Z is not None:
+        return kernel.gram(X, Z)
+    return jnp.fill_diagonal(kernel.gram(X, X), kernel.gram_diagonal(X), inplace=False)
+
+
+@eqx.filter_jit
+def _diagonal(kernel: Kernel, X: Array) -> Array:
+    return cast(kernel, X.dtype).gram_diagonal(X)
+
+
+def _as_kernel(value: Kernel | Numbers) -> Kernel:
+    return value if isinstance(value, Kernel) else Constant(value)
+
+
+def typical_value(kernel: Kernel, X: np.ndarray) -> float:
+    """The mean of ``|k(x, x)|``, which is the unit that a regulariser is measured in."""
+    # A fixed number of rows compiles once.
+    rows = X[np.linspace(0, len(X) - 1, 256).astype(int)]
+    mean = float(np.abs(np.asarray(_diagonal(kernel, rows))).mean())
+    return mean if 0 < mean < np.inf else 1.0
+
+
+def scalar(name: str, value: Numbers) -> Numbers:
+    """The value of a hyperparameter that must be one number."""
+    if jnp.size(value) != 1:
+        raise ValueError(f"{name} must be one number, not shape {jnp.shape(value)}.")
+    return jnp.reshape(value, ())
+
+
+class Constant(Kernel):
+    """The same `value` for every pair: an offset in a sum, or a scale in a product."""
+
+    value: Numbers = positive(default=1.0)
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return scalar("value", self.value)
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return jnp.full((len(X), len(Z)), scalar("value", self.value), X.dtype)
+
+    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+        return {"value": Range.around(1.0, 1e6)}
+
+
+class Sum(Kernel):
+    """``k1(x, z) + k2(x, z)``, which `k1 + k2` builds."""
+
+    k1: Kernel
+    k2: Kernel
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.k1.pair(x, z) + self.k2.pair(x, z)
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.k1.gram(X, Z) + self.k2.gram(X, Z)
+
+
+class Product(Kernel):
+    """``k1(x, z) k2(x, z)``, which `k1 * k2` builds."""
+
+    k1: Kernel
+    k2: Kernel
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.k1.pair(x, z) * self.k2.pair(x, z)
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.k1.gram(X, Z) * self.k2.gram(X, Z)
+
+    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+        """A constant factor starts where it scales the other one to unit size."""
+        ranges = super().ranges(X, weight, ard=ard)
+        for name, factor, other in [("k1", self.k1, self.k2), ("k2", self.k2, self.k1)]:
+            if isinstance(factor, Constant):
+                ranges[f"{name}__value"] = Range.around(1 / typical_value(other, X), 1e6)
+        return ranges

@@ -1,0 +1,83 @@
+"""Kernels that depend only on the inner product of two rows."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.hyperparameters import Range, positive
+from jaxkern.kernels.base import Kernel, scalar
+from jaxkern.kernels.distances import per_feature, typical_gamma
+from jaxkern.precision import Numbers, matmul
+
+
+class DotProduct(Kernel):
+    """A function `profile` of the inner product ``Σ γⱼ xⱼ zⱼ``."""
+
+    gamma: eqx.AbstractVar[Numbers]
+
+    @abc.abstractmethod
+    def profile(self, inner_product: Array) -> Array:
+        """The kernel's value at each inner product."""
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.profile(jnp.sum(per_feature(self.gamma, x) * x * z))
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.profile(matmul(X * per_feature(self.gamma, X)[None], Z.T))
+
+    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+        gamma = typical_gamma(X, centred=False, ard=ard or np.ndim(self.gamma) > 0)
+        return {"gamma": Range.around(gamma, 1e4)}
+
+
+class Linear(DotProduct):
+    """``x · z``, with which a kernel model is an ordinary linear one."""
+
+    @property
+    def gamma(self) -> float:  # type: ignore[override]
+        return 1.0
+
+    def profile(self, inner_product: Array) -> Array:
+        return inner_product
+
+
+def _whole_degree(degree: Any) -> int:
+    if not (degree >= 0 and float(degree).is_integer()):
+        raise ValueError(f"degree must be a whole number, zero or more, not {degree}.")
+    return int(degree)
+
+
+class Polynomial(DotProduct):
+    """``(γ x·z + coef0)^degree``.
+
+    Args:
+        degree: A whole number, which is not tuned.
+        gamma: Scale of the inner product, one for all features or one for each.
+        coef0: Weight of the lower degrees.
+    """
+
+    degree: int = eqx.field(default=3, static=True, converter=_whole_degree)
+    gamma: Numbers = positive(default=1.0, per_feature=True)
+    coef0: Numbers = 1.0
+
+    def profile(self, inner_product: Array) -> Array:
+        return (inner_product + scalar("coef0", self.coef0)) ** self.degree
+
+
+class Sigmoid(DotProduct):
+    """``tanh(γ x·z + coef0)``, which is not positive semi-definite in general.
+
+    Args:
+        gamma: Scale of the inner product, one for all features or one for each.
+        coef0: Offset.
+    """
+
+    gamma: Numbers = positive(default=1.0, per_feature=True)
+    coef0: Numbers = 1.0
+
+    def profile(self, inner_product: Array) -> Array:
+        return jnp.tanh(inner_product + scalar("coef0", self.coef0))

@@ -1,0 +1,99 @@
+"""Kernels that depend only on the distance between two rows."""
+
+import abc
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.hyperparameters import Range, positive
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.distances import per_feature, squared_distances, typical_gamma
+from jaxkern.precision import Numbers
+
+
+class Stationary(Kernel):
+    """A function `profile` of the squared distance ``Σ γⱼ (xⱼ - zⱼ)²``."""
+
+    gamma: eqx.AbstractVar[Numbers]
+
+    @abc.abstractmethod
+    def profile(self, squared_distance: Array) -> Array:
+        """The kernel's value at each squared distance."""
+
+    @property
+    def has_kink(self) -> bool:
+        """Whether the profile is so steep at zero that it magnifies rounding in small distances."""
+        return False
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.profile(jnp.sum(per_feature(self.gamma, x) * (x - z) ** 2))
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.profile(squared_distances(X, Z, self.gamma, exact=self.has_kink))
+
+    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+        gamma = typical_gamma(X, centred=True, ard=ard or np.ndim(self.gamma) > 0)
+        return {"gamma": Range.around(gamma, 1e6)}
+
+
+class RBF(Stationary):
+    """Gaussian kernel, ``exp(-γ ‖x - z‖²)``: a bump of width ``1/√γ`` on each point.
+
+    Args:
+        gamma: Inverse squared width, one for all features or one for each.
+    """
+
+    gamma: Numbers = positive(default=1.0, per_feature=True)
+
+    def profile(self, squared_distance: Array) -> Array:
+        return jnp.exp(-squared_distance)
+
+
+class Matern(Stationary):
+    """Matérn kernel with length scale ``1/√(2γ)``, so that ν → ∞ gives `RBF(gamma)`.
+
+    With ``a = √(4νγ) ‖x - z‖`` it is ``e⁻ᵃ``, ``(1 + a) e⁻ᵃ`` or ``(1 + a + a²/3) e⁻ᵃ``.
+
+    Args:
+        nu: Smoothness: 0.5, 1.5 or 2.5.
+        gamma: Inverse squared width, one for all features or one for each.
+    """
+
+    nu: float = eqx.field(default=1.5, static=True, converter=float)
+    gamma: Numbers = positive(default=1.0, per_feature=True)
+
+    def __check_init__(self) -> None:
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu}. RBF is the limit nu → ∞.")
+
+    @property
+    def has_kink(self) -> bool:
+        return self.nu == 0.5
+
+    def profile(self, squared_distance: Array) -> Array:
+        return _matern(self.nu, 4 * self.nu * squared_distance)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _matern(nu: float, a_squared: Array) -> Array:
+    a = jnp.sqrt(a_squared)
+    polynomial = 1 if nu == 0.5 else 1 + a if nu == 1.5 else 1 + a + a_squared / 3
+    return polynomial * jnp.exp(-a)
+
+
+@_matern.defjvp
+def _matern_jvp(nu: float, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Each order's slope is a multiple of the order below, so no square root is differentiated."""
+    (a_squared,), (tangent,) = primals, tangents
+    if nu > 0.5:
+        slope = _matern(nu - 1, a_squared) / (4 - 4 * nu)
+    else:
+        # The kink has no slope, and next to it the slope would only magnify rounding.
+        apart = a_squared > jnp.finfo(a_squared.dtype).eps ** 1.25
+        a = jnp.sqrt(jnp.where(apart, a_squared, 1))
+        slope = jnp.where(apart, jnp.exp(-a) / (-2 * a), 0)
+    return _matern(nu, a_squared), slope * tangent

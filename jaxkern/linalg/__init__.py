@@ -1,0 +1,1 @@
+"""Linear algebra on kernel matrices, in blocks."""

@@ -1,0 +1,128 @@
+"""The tiled Cholesky factorisation ``K + diag(noise) = L Lᵀ``, and what follows from it.
+
+LAPACK sees only the diagonal tiles, and all else is matrix products. The loops here are not
+differentiable: callers supply derivatives in closed form.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxkern.hardware import on_cpu
+from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split
+from jaxkern.precision import Numbers, matmul
+
+
+def _lapack_inverse_factor(matrix: Array) -> Array:
+    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T
+
+
+def inverse_factor(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """``L⁻ᵀ`` for a small positive definite matrix, or NaN for another."""
+    if not on_cpu():
+        return _lapack_inverse_factor(matrix)
+    # Batched LAPACK calls can hang on a CPU in JAX 0.10.
+    invert = jax.custom_batching.sequential_vmap(_lapack_inverse_factor)
+    if len(matrix) <= 256:
+        return invert(matrix)
+    half = len(matrix) // 2
+    first = invert(matrix[:half, :half])
+    below = matmul(matrix[half:, :half], first)
+    second = invert(matrix[half:, half:] - matmul(below, below.T))
+    corner = -matmul(matmul(first, below.T), second)
+    return jnp.block([[first, corner], [jnp.zeros_like(below), second]])
+
+
+def _subtract(total: Array, start: Numbers, stop: Numbers, term: Callable[[Array], Array]) -> Array:
+    return lax.fori_loop(start, stop, lambda k, rest: rest - term(k), total)
+
+
+def factorise(tiles: Tiles, noise: Float[Array, " n"]) -> Tiles:
+    """The tiles of L, except that each diagonal tile holds its own inverse transpose."""
+    count, noise = per_side(tiles), split(noise, tiles)
+
+    def remainder(L: Tiles, i: Array, j: Array) -> Array:
+        return _subtract(L[slot(i, j)], 0, j, lambda k: matmul(L[slot(i, k)], L[slot(j, k)].T))
+
+    def column(j: Array, L: Tiles) -> Tiles:
+        pivot = inverse_factor(remainder(L, j, j) + jnp.diag(noise[j]))
+
+        def below(i: Array, L: Tiles) -> Tiles:
+            return L.at[slot(i, j)].set(matmul(remainder(L, i, j), pivot))
+
+        return lax.fori_loop(j + 1, count, below, L.at[slot(j, j)].set(pivot))
+
+    return lax.fori_loop(0, count, column, tiles)
+
+
+def solve(L: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+    """``(L Lᵀ)⁻¹ B`` by substitution, on Bᵀ, so that no tile has to be transposed."""
+    count = per_side(L)
+
+    def forward(i: Array, x: Array) -> Array:
+        rest = _subtract(x[i], 0, i, lambda k: matmul(x[k], L[slot(i, k)].T))
+        return x.at[i].set(matmul(rest, L[slot(i, i)]))
+
+    def backward(step: Array, x: Array) -> Array:
+        i = count - 1 - step
+        rest = _subtract(x[i], i + 1, count, lambda k: matmul(x[k], L[slot(k, i)]))
+        return x.at[i].set(matmul(rest, L[slot(i, i)].T))
+
+    x = lax.fori_loop(0, count, forward, split(B, L).mT)
+    return lax.fori_loop(0, count, backward, x).mT.reshape(B.shape)
+
+
+def invert_factor(L: Tiles) -> Tiles:
+    """``V = L⁻ᵀ``, which is upper triangular: slot (i, j) holds its tile (j, i)."""
+    count = per_side(L)
+
+    def column(j: Array, V: Tiles) -> Tiles:
+        # In place: slots to the right of this column, and from row i down, still hold L.
+        def entry(i: Array, V: Tiles) -> Tiles:
+            zeros = jnp.zeros_like(V[0])
+            rest = _subtract(zeros, j, i, lambda k: matmul(V[slot(k, j)], V[slot(i, k)].T))
+            return V.at[slot(i, j)].set(matmul(rest, V[slot(i, i)]))
+
+        return lax.fori_loop(j + 1, count, entry, V)
+
+    return lax.fori_loop(0, count, column, L)
+
+
+def inverse_times(V: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+    """``V Vᵀ B``, on Bᵀ, as in `solve`."""
+
+    def times(x: Array, sources: Array, targets: Array, orient: Callable[[Array], Array]) -> Array:
+        def add(total: Array, term: tuple[Array, ...]) -> tuple[Array, None]:
+            tile, source, target = term
+            return total.at[target].add(matmul(x[source], orient(tile))), None
+
+        return lax.scan(add, jnp.zeros_like(x), (V, sources, targets))[0]
+
+    i, j = (jnp.asarray(index) for index in positions(per_side(V)))
+    half = times(split(B, V).mT, j, i, lambda tile: tile)
+    return times(half, i, j, jnp.transpose).mT.reshape(B.shape)
+
+
+def inverse_diagonal(V: Tiles) -> Float[Array, " n"]:
+    """The diagonal of the inverse ``V Vᵀ``."""
+    count = per_side(V)
+    return jax.ops.segment_sum((V * V).sum(2), positions(count)[1], count).reshape(-1)
+
+
+def inverse(V: Tiles) -> Float[Array, "n n"]:
+    """The whole inverse ``V Vᵀ``."""
+    count, width = per_side(V), V.shape[1]
+
+    def entry(A: Array, at: tuple[Array, Array]) -> tuple[Array, None]:
+        i, j = at
+        zeros = jnp.zeros_like(V[0])
+        tile = -_subtract(zeros, i, count, lambda k: matmul(V[slot(k, i)], V[slot(k, j)].T))
+        A = lax.dynamic_update_slice(A, tile, (i * width, j * width))
+        return lax.dynamic_update_slice(A, tile.T, (j * width, i * width)), None
+
+    return lax.scan(entry, jnp.zeros((count * width,) * 2, V.dtype), positions(count))[0]

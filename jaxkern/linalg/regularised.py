@@ -1,0 +1,131 @@
+"""Differentiable solves with ``K + diag(noise)``."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxkern.kernels import Kernel
+from jaxkern.linalg import cholesky
+from jaxkern.linalg.products import kernel_product
+from jaxkern.linalg.tiles import Tiles, gram_tiles
+from jaxkern.precision import matmul
+from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status
+
+Operator = Callable[[Array], Array]
+
+
+class System(NamedTuple):
+    """The matrix ``kernel(X) + diag(noise)``. The number of rows must be a size class."""
+
+    kernel: Kernel
+    X: Float[Array, "n d"]
+    noise: Float[Array, " n"]
+
+    def times(self, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
+        return kernel_product(self.kernel, self.X, self.X, V) + self.noise[:, None] * V
+
+    def unit(self) -> Array:
+        return largest_diagonal(self.kernel, self.X)
+
+    def factorise(self, dtype: Any) -> Tiles:
+        """The factor of the matrix over its `unit`, which keeps it within float32's range."""
+        unit = self.unit()
+        tiles = gram_tiles(lambda X, Z: (self.kernel.gram(X, Z) / unit).astype(dtype), self.X)
+        return cholesky.factorise(*lax.stop_gradient((tiles, (self.noise / unit).astype(dtype))))
+
+    def solve(self, B: Float[Array, "n t"], factor_dtype: Any = None) -> tuple[Array, Info]:
+        """The solution, from a factor that may have a lower precision than the answer."""
+        L, unit = self.factorise(factor_dtype or B.dtype), self.unit()
+
+        def approximate(R: Array) -> Array:
+            size = _largest(R)[None]
+            return cholesky.solve(L, (R / size).astype(L.dtype)) * (size / unit)
+
+        return _refined(self.times, approximate, B, L.dtype)
+
+    def solve_without(
+        self, B: Float[Array, "n t"], held_out: Int[Array, "folds m"]
+    ) -> tuple[Float[Array, "folds n t"], Info]:
+        """Each fold's solution on the rows that it does not hold out, from one factorisation.
+
+        With A the whole inverse, leaving out rows I turns it into ``A - A[:, I] A[I, I]⁻¹ A[I]``.
+        Indices past the last row are padding.
+        """
+        (folds, m), (n, t) = held_out.shape, B.shape
+        A = cholesky.inverse(cholesky.invert_factor(self.factorise(B.dtype))) / self.unit()
+        kept = jnp.ones((folds, n, 1), bool).at[jnp.arange(folds)[:, None], held_out].set(False)
+        kept = as_columns(jnp.broadcast_to(kept, (folds, n, t)))
+
+        def block_solve(fold: tuple[Array, Array]) -> Array:
+            rows, U = fold
+            block = A.at[rows[:, None], rows[None]].get(mode="fill", fill_value=0)
+            V = cholesky.inverse_factor(block + jnp.diag((rows >= n).astype(A.dtype)))
+            right = U.at[rows].get(mode="fill", fill_value=0)
+            return jnp.zeros_like(U).at[rows].set(matmul(V, matmul(V.T, right)), mode="drop")
+
+        def approximate(R: Array) -> Array:
+            U = matmul(A, kept * R)
+            correction = as_columns(lax.map(block_solve, (held_out, as_folds(U, folds))))
+            return jnp.where(kept, U - matmul(A, correction), R)
+
+        def times(V: Array) -> Array:
+            return jnp.where(kept, self.times(kept * V), V)
+
+        solution, info = _refined(times, approximate, kept * jnp.tile(B, (1, folds)), B.dtype)
+        return as_folds(solution, folds), info
+
+
+def largest_diagonal(kernel: Kernel, X: Array) -> Array:
+    """A positive constant of the size of the kernel's values, or NaN if they overflow."""
+    largest = lax.stop_gradient(jnp.abs(kernel.gram_diagonal(X))).max()
+    return jnp.where(largest == 0, 1, jnp.where(jnp.isfinite(largest), largest, jnp.nan))
+
+
+def as_columns(stack: Float[Array, "folds n t"]) -> Float[Array, "n folds*t"]:
+    return stack.transpose(1, 0, 2).reshape(stack.shape[1], -1)
+
+
+def as_folds(columns: Float[Array, "n folds*t"], folds: int) -> Float[Array, "folds n t"]:
+    return columns.reshape(len(columns), folds, -1).transpose(1, 0, 2)
+
+
+def _largest(V: Array) -> Array:
+    largest = jnp.abs(V).max(0)
+    return jnp.where(largest == 0, 1, largest)
+
+
+def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tuple[Array, Info]:
+    """Iterative refinement of a solver that works in `dtype`, with implicit derivatives.
+
+    The first correction measures that solver's error. Corrections go on until the error has
+    shrunk by the ratio of the two precisions, so one is enough when they are equal.
+    """
+    enough = float(jnp.finfo(B.dtype).eps) / float(jnp.finfo(dtype).eps)
+
+    def solve(times: Operator, B: Array) -> tuple[Array, tuple[Array, Array]]:
+        def correct(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            x, steps, _, _ = state
+            step = approximate(B - times(x))
+            size = jnp.where(jnp.isfinite(step), jnp.abs(step) / _largest(x + step)[None], jnp.inf)
+            return x + step, steps + 1, size.max(), state[2]
+
+        def improving(state: tuple[Array, ...]) -> Array:
+            _, steps, size, before = state
+            return (steps == 0) | ((size > enough) & (size < before / 10))
+
+        one = jnp.ones((), B.dtype)
+        x, steps, size, _ = lax.while_loop(improving, correct, (approximate(B), 0 * one, one, one))
+        return x, (steps, size)
+
+    x, outcome = lax.custom_linear_solve(times, B, solve, symmetric=True, has_aux=True)
+    steps, size = lax.stop_gradient(outcome)
+    status = jnp.select(
+        [jnp.isinf(size), size > min(enough, MAX_ROUNDING_ERROR)],
+        [Status.NOT_POSITIVE_DEFINITE.value, Status.ILL_CONDITIONED.value],
+        Status.OK.value,
+    )
+    return x, Info(status.astype(jnp.int32), steps.astype(jnp.int32), size)

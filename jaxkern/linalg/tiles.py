@@ -1,0 +1,53 @@
+"""A symmetric matrix as the stack of its lower tiles, in half the memory.
+
+Algorithms loop over the stack, so their compile time does not grow with the matrix.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.hardware import tiling
+from jaxkern.precision import Numbers
+
+Tiles: TypeAlias = Float[Array, "tiles width width"]
+
+
+def slot(i: Numbers, j: Numbers) -> Numbers:
+    """Where tile (i, j), with j ≤ i, lies in the stack."""
+    return i * (i + 1) // 2 + j
+
+
+def per_side(tiles: Tiles) -> int:
+    return math.isqrt(2 * len(tiles))
+
+
+def positions(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The i and the j of each slot."""
+    i, j = np.tril_indices(count)
+    return i.astype(np.int32), j.astype(np.int32)
+
+
+def split(array: Array, tiles: Tiles) -> Array:
+    """Cut rows into the parts that match the tiles."""
+    return array.reshape(per_side(tiles), tiles.shape[1], *array.shape[1:])
+
+
+def gram_tiles(gram: Callable[[Array, Array], Array], X: Float[Array, "n d"]) -> Tiles:
+    """The tiles of ``gram(X, X)``. The number of rows must be a size class."""
+    count, width = tiling(len(X))
+    parts = X.reshape(count, width, -1)
+    tile = jax.checkpoint(lambda at: gram(parts[at[0]], parts[at[1]]))
+    return jax.lax.map(tile, positions(count))
+
+
+def untile(tiles: Tiles) -> Float[Array, "n n"]:
+    i, j = np.indices((per_side(tiles),) * 2)
+    grid = tiles[slot(np.maximum(i, j), np.minimum(i, j))]
+    grid = jnp.where((j > i)[..., None, None], grid.mT, grid)
+    return grid.transpose(0, 2, 1, 3).reshape(len(i) * tiles.shape[1], -1)

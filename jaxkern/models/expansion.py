@@ -1,0 +1,84 @@
+"""The fitted form of every model: a weighted sum of kernels on centres."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxkern.hardware import size_class
+from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
+from jaxkern.kernels import Kernel
+from jaxkern.linalg.products import kernel_product
+from jaxkern.precision import Numbers, cast, is_tracing, keeps_precision, on_host
+from jaxkern.status import MAX_ROUNDING_ERROR, Info, KernelOverflowError, SolveError
+
+# Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
+_CHUNK = 8192
+
+
+class Expansion(eqx.Module):
+    """``f(x) = Σᵢ coef[i] kernel(x, centers[i]) + intercept``.
+
+    Attributes:
+        info: How the solve ended.
+        cancellation: How much larger the terms of the sum are than its result. Rounding
+            errors are magnified by this factor.
+    """
+
+    kernel: Kernel
+    centers: Numbers
+    coef: Numbers
+    intercept: Numbers
+    info: Info
+    cancellation: Numbers
+
+    @keeps_precision
+    def predict(self, X: Numbers) -> Numbers:
+        """The value of f on each row of X."""
+        return self.evaluate(X)
+
+    def evaluate(self, X: Numbers) -> Numbers:
+        """Checked values of f, for a caller that is inside `keeps_precision`."""
+        fit = on_host(self)
+        X = as_rows(X, "X", fit.centers.shape[1])
+        centers, coef, X = in_one_dtype(fit.centers, fit.coef, X)
+        if is_tracing():
+            return _evaluate(fit.kernel, centers, coef, fit.intercept, fit.cancellation, X)
+
+        size = size_class(len(centers))
+        terms = (pad_rows(centers, size), pad_rows(coef, size, 0), fit.intercept, fit.cancellation)
+        values = np.empty((len(X), *coef.shape[1:]), X.dtype)
+        for start in range(0, len(X), _CHUNK):
+            chunk = X[start : start + _CHUNK]
+            padded = pad_rows(chunk, size_class(len(chunk)) if len(chunk) > 1 else 1)
+            result = _evaluate(fit.kernel, *terms, padded)
+            values[start : start + _CHUNK] = np.asarray(result)[: len(chunk)]
+        if not np.isfinite(values).all():
+            if np.isfinite(coef).all():
+                raise KernelOverflowError.of(fit.kernel, X.dtype)
+            raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
+        return values
+
+
+def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:
+    """An estimate of `Expansion.cancellation`, where each output has the size `scale`."""
+    # |k(x, z)| ≤ √(k(x, x) k(z, z)), and independent rounding errors add in squares.
+    diagonal = jnp.abs(lax.stop_gradient(kernel.gram_diagonal(centers)))
+    terms = jnp.linalg.norm(jnp.sqrt(diagonal)[:, None] * coef, axis=0) * jnp.sqrt(diagonal.mean())
+    return (terms / jnp.where(scale > 0, scale, jnp.inf)).max()
+
+
+def is_accurate(cancellation: Array) -> Array:
+    return cancellation * jnp.finfo(cancellation.dtype).eps <= MAX_ROUNDING_ERROR
+
+
+@eqx.filter_jit
+def _evaluate(
+    kernel: Kernel, centers: Array, coef: Array, intercept: Array, cancellation: Array, X: Array
+) -> Array:
+    kernel, intercept, cancellation = cast((kernel, intercept, cancellation), X.dtype)
+    values = kernel_product(kernel, X, centers, coef.reshape(len(coef), -1))
+    values = (values + intercept.reshape(1, -1)).reshape(len(X), *coef.shape[1:])
+    # A fit made in float64 may be traced in float32.
+    return values * jnp.where(is_accurate(cancellation), 1, jnp.nan).astype(X.dtype)

@@ -1,0 +1,79 @@
+"""Which floating-point type a computation runs in, and where its result lives."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+Numbers: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer; at the public surface, anything array-like."""
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# The defaults are TF32 on a GPU and bfloat16 on a TPU.
+matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+
+
+def is_tracing() -> bool:
+    """Whether a JAX transformation is in progress. Arguments cannot tell: closures trace too."""
+    with jax.core.eval_context():
+        untraced = get_opaque_trace_state()
+    return bool(get_opaque_trace_state() != untraced)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(*trees: Any) -> ModuleType:
+    """NumPy for concrete values, since JAX would compile each small step for each new shape."""
+    return jnp if is_traced(trees) else np
+
+
+def on_host(tree: T) -> T:
+    """Copy the concrete JAX arrays of a tree to NumPy."""
+    return jax.tree.map(
+        lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) and not is_traced(leaf) else leaf,
+        tree,
+    )
+
+
+def cast(tree: T, dtype: Any) -> T:
+    """Give every floating-point array of a tree one type."""
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree
+    )
+
+
+def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Let a direct call compute in float64, whatever JAX's global flag says.
+
+    With the flag off, float64 results return as NumPy: a float64 JAX array would narrow at its
+    next use. Under a transformation the flag rules, since the backward pass is traced later,
+    outside any scope that is entered here.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        if is_tracing():
+            return function(*args, **kwargs)
+        with jax.enable_x64(True):
+            result = function(*args, **kwargs)
+        return jax.tree.map(_deliver, result)
+
+    return wrapper
+
+
+def _deliver(leaf: Any) -> Any:
+    if not eqx.is_array(leaf):
+        return leaf
+    if jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype:
+        return leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf)
+    return on_host(leaf)[()] if leaf.ndim == 0 else on_host(leaf)

@@ -1,0 +1,1 @@
+"""Choosing hyperparameters: folds, objectives and the search."""

@@ -1,0 +1,147 @@
+"""Which rows are held out together."""
+
+import numbers
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import numpy as np
+
+from jaxkern.hardware import round_up, size_class
+from jaxkern.inputs import pad_rows
+from jaxkern.precision import Numbers, is_traced, namespace
+
+Splits: TypeAlias = list[tuple[Numbers, Numbers]]
+
+DEFAULT_FOLDS = 5
+PADDING = 2**30
+"""The index that fills a fold up to the common size."""
+
+
+class Folds(eqx.Module):
+    """Splits as two matrices of row numbers, one fold a row.
+
+    Attributes:
+        complementary: Whether each fold trains on exactly the rows that it does not test.
+    """
+
+    train: Numbers
+    test: Numbers
+    complementary: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, splits: Splits, rows: int) -> "Folds":
+        trains, tests = zip(*splits, strict=True)
+        xp, most_tested = namespace(splits), max(map(len, tests))
+
+        def stack(parts: tuple[Numbers, ...], size: int) -> Numbers:
+            return xp.stack([pad_rows(part.astype(np.int32), size, PADDING) for part in parts])
+
+        complementary = not is_traced(splits) and all(
+            (np.bincount(np.concatenate(split), minlength=rows) == 1).all() for split in splits
+        )
+        return cls(
+            stack(trains, size_class(max(map(len, trains)))),
+            stack(tests, size_class(most_tested) if most_tested > 32 else round_up(most_tested, 2)),
+            complementary,
+        )
+
+
+def make_splits(cv: Any, rows: int, groups: Any = None) -> Splits:
+    """The (train, test) row numbers that `cv` and `groups` stand for."""
+    if cv is not None and not isinstance(cv, numbers.Integral):
+        if groups is not None:
+            raise ValueError("groups has no effect on the folds given in cv. Pass only one of them.")
+        return _checked_splits(cv, rows)
+    group_of_row = np.arange(rows) if groups is None else _group_numbers(groups, rows)
+    sizes = np.bincount(group_of_row)
+    count = max(2, min(DEFAULT_FOLDS, len(sizes))) if cv is None else int(cv)
+    if not 2 <= count <= len(sizes):
+        units = "rows" if groups is None else "groups"
+        raise ValueError(f"cv must be from 2 to the number of {units}, {len(sizes)}, not {count}.")
+
+    # Deal the groups out in shuffled order, the largest first, each to the emptiest fold.
+    shuffled = np.random.RandomState(0).permutation(len(sizes))
+    fold_of_group, loads = np.empty_like(sizes), np.zeros(count)
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        fold_of_group[group] = emptiest = loads.argmin()
+        loads[emptiest] += sizes[group]
+    fold = fold_of_group[group_of_row]
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
+
+
+def restrict(splits: Splits, kept: np.ndarray) -> Splits:
+    """The splits of the rows in the mask `kept`, renumbered, less those that end up empty."""
+    number = np.cumsum(kept) - 1
+    parts = ((number[train[kept[train]]], number[test[kept[test]]]) for train, test in splits)
+    return [(train, test) for train, test in parts if len(train) and len(test)]
+
+
+def find_copies(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """For each row, the first row that it is a copy of, which may be itself.
+
+    A copy in the training fold makes memorising look perfect. But a few settings that are each
+    repeated often are replicates: new data will repeat them too, so each row stands for itself.
+    """
+    if len(np.unique(_as_bytes(X))) ** 2 <= 5.5 * len(X):
+        return np.arange(len(X))
+    rows = _as_bytes(np.column_stack([X, y]))
+    _, first, which = np.unique(rows, return_index=True, return_inverse=True)
+    return first[which]
+
+
+def merge_copies(X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    """X, y and weights with one row for each set of copies, and where each given row went.
+
+    A row with the weight of all its copies gives the same fit, and holds them out together.
+    """
+    kept, place = np.unique(find_copies(X, y), return_inverse=True)
+    return X[kept], y[kept], np.bincount(place, weight).astype(weight.dtype), place
+
+
+def distinct_rows(X: np.ndarray) -> np.ndarray:
+    """The distinct rows, in an order that does not depend on the given one."""
+    return X[np.unique(_as_bytes(X), return_index=True)[1]]
+
+
+def _as_bytes(X: np.ndarray) -> np.ndarray:
+    """One opaque value a row, which sorts far faster than a row of numbers."""
+    X = np.ascontiguousarray(X + 0)  # Adding zero turns -0.0 into 0.0.
+    return X.view(np.dtype((np.void, X.shape[1] * X.itemsize))).ravel()
+
+
+def _group_numbers(groups: Any, rows: int) -> np.ndarray:
+    groups = np.asarray(groups)
+    if groups.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"groups has shape {groups.shape}, but X has {rows} rows.")
+    try:
+        names, numbers = np.unique(groups.ravel(), return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"groups has missing values or mixed types: {error}") from error
+    if (names != names).any():
+        raise ValueError("groups contains NaN.")
+    return numbers
+
+
+def _checked_splits(cv: Any, rows: int) -> Splits:
+    if isinstance(cv, float | str) or not np.iterable(cv):
+        raise TypeError(
+            f"cv must be a number of folds or a list of (train, test) index arrays, not {cv!r}. "
+            "For a scikit-learn splitter, pass list(cv.split(X, y))."
+        )
+    splits = [(_checked_rows(train, rows), _checked_rows(test, rows)) for train, test in cv]
+    if not splits:
+        raise ValueError("cv has no folds. A generator can be used only once: pass a list.")
+    return splits
+
+
+def _checked_rows(indices: Any, rows: int) -> Numbers:
+    if is_traced(indices):
+        return indices
+    indices = np.asarray(indices)
+    if indices.ndim == 1 and indices.size:
+        try:
+            if len(found := np.arange(rows)[indices]):
+                return found
+        except IndexError as error:
+            raise ValueError(f"cv has indices that do not fit X's {rows} rows: {error}") from error
+    raise ValueError("Each fold in cv needs a vector of training rows and one of test rows.")

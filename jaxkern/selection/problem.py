@@ -1,0 +1,127 @@
+"""What a search minimises, on all rows and on the subsamples that lead up to them."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern.precision import Numbers, cast
+from jaxkern.selection.folds import (
+    Splits,
+    distinct_rows,
+    make_splits,
+    merge_copies,
+    restrict,
+)
+from jaxkern.selection.objectives import Loss, Validation, cv_loss, loo_loss, loo_splits
+
+_SMALLEST_STAGE = 200
+# With fewer rows, the exact gradient costs about as little as a sketched one.
+_SMALLEST_SKETCH = 700
+
+
+class Stage(NamedTuple):
+    """An objective, from a model to its loss and held-out predictions, on so many rows."""
+
+    rows: int
+    objective: Callable[[Any], tuple[Array, Any]]
+
+
+class _Custom(eqx.Module):
+    function: Callable[..., Array]
+    X: Numbers
+    y: Numbers
+    options: dict[str, Numbers]
+
+    def __call__(self, model: Any) -> tuple[Array, None]:
+        return self.function(cast(model, self.X.dtype), self.X, self.y, **self.options), None
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """Checked data, and either its splits (None for leave-one-out) or a user's objective."""
+
+    X: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    splits: Splits | None
+    loss: Loss | None = None
+    custom: _Custom | None = None
+
+    @classmethod
+    def of(
+        cls,
+        models: list[Any],
+        dataset: tuple[np.ndarray, np.ndarray, np.ndarray],
+        *,
+        cv: Any = None,
+        groups: Any = None,
+        objective: Callable[..., Array] | None = None,
+        loss: Loss | None = None,
+    ) -> "Problem":
+        """Read the arguments of `tune`."""
+        X, y, weight = dataset
+        has_folds = cv is not None or groups is not None
+        if objective not in (None, loo_loss, cv_loss):
+            if has_folds or loss is not None:
+                raise ValueError("cv, groups and loss have no effect on a custom objective.")
+            options = {} if (weight == 1).all() else {"sample_weight": weight}
+            # A new function is compiled anew, and so sees today's values of what it closes over.
+            custom = _Custom(functools.partial(objective), X, y, options)  # type: ignore[arg-type]
+            return cls(X, y, weight, None, custom=custom)
+        if objective is loo_loss and has_folds:
+            raise ValueError("cv and groups have no effect on loo_loss. Use cv_loss.")
+        if groups is not None or not isinstance(cv, numbers.Integral | None):
+            return cls(X, y, weight, make_splits(cv, len(X), groups), loss).subset(weight > 0)
+
+        X, y, weight, _ = merge_copies(*(part[weight > 0] for part in dataset))
+        has_closed_form = all(hasattr(model, "leave_one_out") for model in models)
+        if objective is loo_loss or (objective is None and cv is None and has_closed_form):
+            return cls(X, y, weight, None if has_closed_form else loo_splits(None, len(X)), loss)
+        return cls(X, y, weight, make_splits(cv, len(X)), loss)
+
+    @property
+    def rows(self) -> int:
+        """How many rows one fold involves. A pipeline gives each fold its own copy of the data."""
+        if self.splits is None:
+            return len(self.X)
+        return min(len(self.X), max(len(train) + len(test) for train, test in self.splits))
+
+    @functools.cached_property
+    def distinct(self) -> np.ndarray:
+        """The rows that starts and bounds are scaled to, so that weights act as repetitions do."""
+        return distinct_rows(self.X[self.weight > 0])
+
+    def subset(self, kept: np.ndarray) -> "Problem":
+        splits = None if self.splits is None else restrict(self.splits, kept)
+        return Problem(self.X[kept], self.y[kept], self.weight[kept], splits, self.loss)
+
+    def stage(self, sketch: bool = False) -> Stage:
+        if self.custom is not None:
+            return Stage(self.rows, self.custom)
+        if self.splits == []:
+            raise ValueError("No fold in cv has both training and test rows of positive weight.")
+        sketch = sketch and self.splits is None and self.rows >= _SMALLEST_SKETCH
+        data = self.X, self.y, self.weight, self.weight
+        return Stage(self.rows, Validation.of(*data, self.splits, self.loss, sketch))
+
+    def stages(self, seed: int, sketch: bool) -> list[Stage]:
+        """Nested subsamples, then all rows. A step on half of the rows costs an eighth."""
+        stages = [self.stage(sketch)]
+        if self.custom is not None:  # It may rely on the row numbers.
+            return stages
+        rank = np.random.default_rng(seed).permutation(len(self.X))
+        for share in SHARES:
+            subsample = self.subset(rank < share * len(rank))
+            if subsample.splits == [] or subsample.rows < _SMALLEST_STAGE:
+                break
+            stages.insert(0, subsample.stage(sketch))
+        return stages
+
+
+SHARES = (1 / 2, 1 / 8)

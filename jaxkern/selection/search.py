@@ -1,0 +1,256 @@
+"""The search: scan for a start, then descend on ever more rows, dropping beaten candidates."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxkern.hyperparameters import check_names, check_values, hyperparameters, replace
+from jaxkern.precision import Numbers, on_host
+from jaxkern.progress import progress_bar
+from jaxkern.selection import descent
+from jaxkern.selection.descent import Trial
+from jaxkern.selection.objectives import explain_failure
+from jaxkern.selection.problem import Problem, Stage
+from jaxkern.selection.space import Bounds, Space
+
+# On a subsample, a faint pull towards typical values keeps a hyperparameter that does not yet
+# matter off the far end of its plateau, where more rows could not bring it back.
+_PULL = 0.05
+# A scan that gains less than this found no signal, and is repeated on more rows.
+_SIGNAL = 0.1
+# A tighter tolerance than this needs exact gradients.
+_SKETCH_TOLERANCE = 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of `tune` that steer the search."""
+
+    ard: bool = False
+    fixed: Iterable[str] = ()
+    bounds: Bounds | None = None
+    optimizer: Any = None
+    max_steps: int = 100
+    tol: float = 1e-3
+    seed: int = 0
+    callback: Callable[[dict[str, Any]], Any] | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.max_steps, int | np.integer) and self.max_steps >= 0):
+            raise ValueError(f"max_steps must be a whole number, 0 or more, not {self.max_steps}.")
+        if not self.tol >= 0:
+            raise ValueError(f"tol must not be negative, but is {self.tol}.")
+
+
+class Point(NamedTuple):
+    """A model that was evaluated on all rows."""
+
+    model: Any
+    loss: float
+    predictions: Numbers
+
+
+@dataclasses.dataclass(eq=False)
+class _Candidate:
+    """One model's progress. `best` is its best trial on the stage that it last ran on."""
+
+    number: int
+    space: Space
+    best: Trial | None = None
+    point: Point | None = None
+    curvature: descent.Curvature = dataclasses.field(default_factory=list)
+    has_signal: bool = False
+    converged: bool = False
+
+    @property
+    def merit(self) -> float:
+        return np.inf if self.best is None else self.best.merit
+
+
+class _Stopped(Exception):
+    """The callback asked to stop."""
+
+
+class _NotPositive(Exception):
+    """The loss has no logarithm."""
+
+
+class Search:
+    """Finds the best of some models on a problem. It must run with x64 on.
+
+    Attributes:
+        history: One row for each evaluation.
+        points: The finite evaluations on all rows.
+        best: The one among them with the lowest penalised loss.
+    """
+
+    best: Point
+    converged: bool
+    at_bounds: list[str]
+    message: str
+
+    def __init__(self, models: list[Any], problem: Problem, options: Options) -> None:
+        fixed, bounds = check_names(models, options.fixed), options.bounds or {}
+        if both := set(fixed).intersection(check_names(models, bounds)):
+            raise ValueError(f"{sorted(both)} cannot be both fixed and given bounds.")
+        for model in models:
+            check_values(model)
+        self._problem, self._options, self._began = problem, options, time.perf_counter()
+        weight = float(problem.weight.sum()) / len(problem.distinct)
+        self._spaces = [
+            Space(model, problem.distinct, weight, options.ard, fixed, bounds) for model in models
+        ]
+        if options.ard and not any(
+            found.per_feature for model in models for found in hyperparameters(model).values()
+        ):
+            raise ValueError("ard=True needs a kernel with a gamma, such as RBF or Matern.")
+        sketch = options.tol >= _SKETCH_TOLERANCE
+        is_staged = options.optimizer is None and any(space.axes for space in self._spaces)
+        self._stages = problem.stages(options.seed, sketch) if is_staged else [problem.stage()]
+        self._unit: float | None = None
+        self._is_stopped = False
+        self.history: list[dict[str, Any]] = []
+        self.points: list[Point] = []
+
+    def run(self) -> "Search":
+        with progress_bar("tuning", " evaluations", self._options.progress) as self._bar:
+            try:
+                winner = self._race()
+            except _NotPositive:
+                # The loss itself is then the merit, in units of its usual size.
+                sizes = np.abs([row["loss"] for row in self.history])
+                self._unit = float(np.median(sizes[np.isfinite(sizes)])) or 1.0
+                winner = self._race()
+        if winner.point is None or winner.best is None:
+            problem, space = self._problem, winner.space
+            model = replace(space.model, space.values(space.typical))
+            rows = slice(problem.rows)
+            raise explain_failure(model, problem.X[rows], problem.y[rows], problem.weight[rows])
+        self.best, self.converged = winner.point, winner.converged and not self._is_stopped
+        self.at_bounds = winner.space.at_bounds(winner.best.point)
+        self.message = (
+            "Converged."
+            if self.converged
+            else "Stopped early by the callback."
+            if self._is_stopped
+            else f"Stopped early, at max_steps={self._options.max_steps}. Raise max_steps or tol."
+        ) + (f" At a bound: {', '.join(self.at_bounds)}." if self.at_bounds else "")
+        return self
+
+    @property
+    def hit_step_limit(self) -> bool:
+        return not (self.converged or self._is_stopped)
+
+    def _race(self) -> _Candidate:
+        """The best candidate, with its best point on all rows."""
+        field = [_Candidate(*numbered) for numbered in enumerate(self._spaces)]
+        for stage in self._stages:
+            is_last = stage is self._stages[-1]
+            if self._is_stopped and not is_last:
+                continue
+            for candidate in field[:1] if self._is_stopped else field:
+                with contextlib.suppress(_Stopped):
+                    self._advance(candidate, stage)
+                if self._is_stopped:
+                    break
+            # After a stop, the others' merits are from fewer rows and do not compare.
+            field = field[: field.index(candidate) + 1]
+            field.sort(key=lambda candidate: candidate.merit)
+            # Keep those whose handicap could be the luck of the subsample.
+            margin = MARGIN / stage.rows**0.5
+            field = [candidate for candidate in field if candidate.merit <= field[0].merit + margin]
+        return field[0]
+
+    def _advance(self, candidate: _Candidate, stage: Stage) -> None:
+        """Carry a candidate from its best point so far to its best on this stage."""
+        options, space, carried = self._options, candidate.space, candidate.best
+        evaluate = functools.partial(self._evaluate, candidate, stage)
+        candidate.best = candidate.point = None
+        if carried is not None:
+            evaluate(carried.point)
+        if candidate.best is None or not (candidate.has_signal or self._is_stopped):
+            _, gain = descent.scan(evaluate, space)
+            candidate.has_signal = gain > _SIGNAL
+            candidate.curvature.clear()
+        if candidate.best is None or self._is_stopped:
+            return
+        start, tol, steps = candidate.best, options.tol, options.max_steps
+        if options.optimizer is not None and space.axes:
+            merit = functools.partial(self._traced_merit, space, stage)
+            candidate.converged = descent.follow(
+                options.optimizer, evaluate, merit, start, space, tol / 10, steps
+            )
+        else:
+            # A first descent is the cheap one, and learns the curvature that later ones rely on.
+            tol = tol if candidate.curvature else tol / FIRST
+            candidate.converged = descent.lbfgs(
+                evaluate, start, space, candidate.curvature, tol, steps
+            )
+
+    def _penalty(self, space: Space, stage: Stage, point: Numbers) -> tuple[Numbers, Numbers]:
+        """The guard against overfitting with a width per feature, and its gradient."""
+        rows = stage.rows * min(1, len(self._problem.distinct) / self._problem.rows)
+        spread = space.spread(point)
+        pull = (point - space.typical) * (stage is not self._stages[-1])
+        value = (spread * spread).sum() + _PULL * (pull * pull).sum()
+        return value / rows, 2 * (spread + _PULL * pull) / rows
+
+    def _traced_merit(self, space: Space, stage: Stage, point: jax.Array) -> jax.Array:
+        loss, _ = stage.objective(replace(space.model, space.values(point, jnp.exp)))
+        merit = jnp.log(loss) if self._unit is None else loss / self._unit
+        return merit + self._penalty(space, stage, point)[0]
+
+    def _evaluate(self, candidate: _Candidate, stage: Stage, point: np.ndarray) -> Trial:
+        space = candidate.space
+        values = space.values(point)
+        model = replace(space.model, values)
+        (loss, predictions), slopes = on_host(_value_and_gradient(values, model, stage.objective))
+        loss, gradient = float(loss), space.gradient(values, slopes)
+        penalty, penalty_gradient = self._penalty(space, stage, point)
+        row = {
+            "seconds": time.perf_counter() - self._began,
+            "rows": stage.rows,
+            "candidate": candidate.number,
+            "loss": loss,
+            "penalty": float(penalty),
+        } | {
+            name: float(found.value) if np.ndim(found.value) == 0 else found.value
+            for name, found in hyperparameters(model).items()
+        }
+        self.history.append(row)
+
+        trial = Trial(point, np.inf, np.zeros_like(point))
+        if np.isfinite(loss) and np.isfinite(gradient).all():
+            if self._unit is None and loss <= 0:
+                raise _NotPositive
+            merit = np.log(loss) if self._unit is None else loss / self._unit
+            trial = Trial(point, merit + penalty, gradient / (self._unit or loss) + penalty_gradient)
+            if stage is self._stages[-1]:
+                self.points.append(Point(model, loss, predictions))
+            if trial.merit < candidate.merit:
+                candidate.best, candidate.point = trial, Point(model, loss, predictions)
+
+        self._bar.set_postfix(rows=stage.rows, loss=f"{loss:.4g}", refresh=False)
+        self._bar.update()
+        if not self._is_stopped and self._options.callback and self._options.callback(row):
+            self._is_stopped = True
+            raise _Stopped
+        return trial
+
+
+MARGIN = 3
+FIRST = 30
+
+
+@eqx.filter_jit
+def _value_and_gradient(values: dict[str, Numbers], model: Any, objective: Any) -> Any:
+    return jax.value_and_grad(lambda free: objective(replace(model, free)), has_aux=True)(values)

@@ -1,0 +1,138 @@
+"""A model's free hyperparameters as one bounded vector, scaled to the data."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxkern.hyperparameters import Hyperparameter, Range, Tunable, hyperparameters, replace
+from jaxkern.precision import Numbers
+
+Bounds = Mapping[str, tuple[Numbers, Numbers]]
+
+# How far a hyperparameter with no range of its own may move from its value.
+_REACH = 1e8
+# A range may depend on other hyperparameters: alpha's on a scale factor, and that on a γ.
+_DEPENDENCY_DEPTH = 3
+
+
+class Axis(NamedTuple):
+    """One hyperparameter's part of the vector."""
+
+    name: str
+    where: slice
+    shape: tuple[int, ...]
+    is_logarithmic: bool
+    is_per_feature: bool
+
+
+class Space:
+    """The box that a search moves in. Positive hyperparameters are in log coordinates.
+
+    Attributes:
+        given: The point where the user's model stands.
+        typical: The point that suits the scale of the data.
+    """
+
+    def __init__(
+        self, model: Any, X: np.ndarray, weight: float, ard: bool, fixed: list[str], bounds: Bounds
+    ) -> None:
+        self.model = model
+        self.axes: list[Axis] = []
+        free = {
+            name: found
+            for name, found in hyperparameters(model).items()
+            if name not in fixed
+            and (name in bounds or not found.is_logarithmic or np.any(found.value))
+        }
+        ranges: dict[str, Range] = {}
+        for _ in range(_DEPENDENCY_DEPTH if isinstance(model, Tunable) else 0):
+            starts = {name: ranges[name].start for name in free if name in ranges}
+            ranges = replace(model, starts).ranges(X, weight, ard=ard)
+
+        columns, size = [np.empty((4, 0))], 0
+        for name, found in free.items():
+            shape = np.shape(found.value)
+            if found.per_feature and shape not in ((), X.shape[1:]):
+                raise ValueError(f"{name} has shape {shape}, but X has {X.shape[1]} features.")
+            shape = X.shape[1:] if found.per_feature and ard else shape
+            is_logarithmic, points = _extent(name, found, ranges.get(name), bounds.get(name), shape)
+            columns.append(points.reshape(4, -1))
+            where = slice(size, size := size + columns[-1].shape[1])
+            is_per_feature = found.per_feature and shape != ()
+            self.axes.append(Axis(name, where, shape, is_logarithmic, is_per_feature))
+        self.given, self.typical, self.low, self.high = np.hstack(columns)
+
+    def clip(self, point: np.ndarray) -> np.ndarray:
+        return np.clip(point, self.low, self.high)
+
+    def values(self, point: Numbers, exp: Any = np.exp) -> dict[str, Numbers]:
+        """The hyperparameters at a point, in natural units."""
+        values = {axis.name: point[axis.where] for axis in self.axes}
+        return {
+            name: (exp(values[name]) if is_logarithmic else values[name]).reshape(shape)
+            for name, _, shape, is_logarithmic, _ in self.axes
+        }
+
+    def gradient(self, values: dict[str, Numbers], slopes: dict[str, Numbers]) -> np.ndarray:
+        """The chain rule from natural units to the vector."""
+        gradient = np.empty_like(self.low)
+        for name, where, _, is_logarithmic, _ in self.axes:
+            gradient[where] = np.ravel(slopes[name] * (values[name] if is_logarithmic else 1))
+        return gradient
+
+    def spread(self, point: Numbers) -> Numbers:
+        """How far each per-feature width is from their mean, with units divided out."""
+        spread = 0 * point
+        for axis in self.axes:
+            if axis.is_per_feature:
+                member = np.zeros_like(self.low)
+                member[axis.where] = 1
+                offset = member * (point - self.typical)
+                spread = spread + offset - member * offset.sum() / member.sum()
+        return spread
+
+    def at_bounds(self, point: np.ndarray) -> list[str]:
+        touches = ((point <= self.low) | (point >= self.high)) & (self.low < self.high)
+        return [axis.name for axis in self.axes if touches[axis.where].any()]
+
+
+def _extent(
+    name: str,
+    found: Hyperparameter,
+    suited: Range | None,
+    bounds: tuple[Numbers, Numbers] | None,
+    shape: tuple[int, ...],
+) -> tuple[bool, np.ndarray]:
+    """Whether a hyperparameter is on a log scale, and its given, typical, low and high points."""
+    lowest, highest = _checked_bounds(name, bounds, shape)
+    is_logarithmic = found.is_logarithmic and (found.kind == "positive" or not (lowest < 0).any())
+    given = np.asarray(found.value, np.float64)
+    if is_logarithmic:
+        if (lowest < 0).any() or (highest <= 0).any():
+            raise ValueError(f"{name} is positive, so its bounds cannot be {bounds}.")
+        typical, low, high = suited or Range.around(np.where(given > 0, given, 1), _REACH)
+        given = np.where(given > 0, given, typical)
+        low, high = np.minimum(low, given), np.maximum(high, given)
+        # A bound of zero or infinity leaves that side to the data.
+        low = np.where(lowest > 0, lowest, np.fmin(low, highest / _REACH))
+        high = np.where(highest < np.inf, highest, np.fmax(high, lowest * _REACH))
+    else:
+        typical, low, high = given, np.fmax(lowest, -np.inf), np.fmin(highest, np.inf)
+    points = np.stack([np.broadcast_to(part, shape) for part in (given, typical, low, high)])
+    points = np.clip(points, points[2], points[3]).astype(np.float64)
+    return bool(is_logarithmic), np.log(points) if is_logarithmic else points
+
+
+def _checked_bounds(name: str, bounds: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The two sides as arrays, with NaN for a side that is not given."""
+    try:
+        low, high = (
+            np.broadcast_to(np.asarray(side, np.float64), shape)
+            for side in ((None, None) if bounds is None else bounds)
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The bounds of {name} must be (low, high), not {bounds!r}.") from error
+    if (low > high).any():
+        raise ValueError(f"The bounds of {name} are in the wrong order: {bounds}.")
+    return [low, high]

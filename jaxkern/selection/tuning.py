@@ -1,0 +1,151 @@
+"""`tune` and `loss_surface`: the two ways to explore hyperparameters from the host."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxkern.hardware import working_dtype
+from jaxkern.hyperparameters import check_names, check_values, replace
+from jaxkern.inputs import as_dataset
+from jaxkern.precision import Numbers, is_tracing, on_host
+from jaxkern.selection.objectives import Loss
+from jaxkern.selection.problem import Problem
+from jaxkern.selection.search import Options, Search
+from jaxkern.selection.space import Bounds
+from jaxkern.status import ConvergenceWarning
+
+
+class TuningResult(eqx.Module):
+    """What `tune` found.
+
+    Attributes:
+        model: The best model.
+        fitted: Its fit to all rows.
+        loss: Its objective on all rows, without the penalty. Having been minimised, this is an
+            optimistic estimate of the test loss.
+        history: A dictionary for each evaluation: `seconds`, `rows`, `candidate`, `loss`,
+            `penalty` and the hyperparameters.
+        converged: False if `max_steps` or the callback ended the search.
+        at_bounds: The names of the hyperparameters that ended on a bound.
+        message: Those two facts in words.
+    """
+
+    model: Any
+    fitted: Any
+    loss: float
+    history: list[dict[str, Any]] = eqx.field(repr=False)
+    converged: bool
+    at_bounds: list[str]
+    message: str
+
+
+def tune(
+    model: Any,
+    X: Numbers,
+    y: Numbers,
+    *,
+    cv: Any = None,
+    groups: Any = None,
+    objective: Callable[..., Any] | None = None,
+    loss: Loss | None = None,
+    ard: bool = False,
+    fixed: Iterable[str] = (),
+    bounds: Bounds | None = None,
+    sample_weight: Numbers = None,
+    optimizer: Any = None,
+    max_steps: int = Options.max_steps,
+    tol: float = Options.tol,
+    seed: int = 0,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    progress: bool | None = None,
+    dtype: Any = None,
+) -> TuningResult:
+    """Tune hyperparameters by descending the gradient of a held-out loss, then fit all rows.
+
+    Args:
+        model: A model, or a list of candidates.
+        cv: A number of folds or a list of (train, test) index arrays. By default, exact
+            leave-one-out where the model has it, and otherwise five folds.
+        groups: A label for each row. Rows with one label are held out together.
+        objective: Your own differentiable `objective(model, X, y)`, in place of those.
+        loss: `loss(y, prediction)` for one held-out row.
+        ard: Whether to tune one gamma for each feature, with a penalty on their spread.
+        fixed: Names of hyperparameters to leave alone, such as `"kernel__gamma"`.
+        bounds: `(low, high)` by name, in natural units. Others are scaled to the data.
+        sample_weight: Weights, in the fits and in the mean loss.
+        optimizer: Any optax optimiser, to run on all rows. The default is L-BFGS, which takes
+            its early steps on subsamples.
+        max_steps: The most steps for one candidate on one sample size.
+        tol: Stop when a further step promises less than this relative gain in loss.
+        seed: Chooses the subsamples.
+        callback: Called with each row of the history. Return True to stop.
+        progress: Whether to show a bar. By default, on long runs in a terminal or notebook.
+        dtype: `"float64"`, the default except on a TPU, or `"float32"`.
+    """
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    if not models:
+        raise ValueError("model is an empty list: there is nothing to tune.")
+    options = Options(ard, fixed, bounds, optimizer, max_steps, tol, seed, callback, progress)
+    X, y, weight = _host_dataset(X, y, sample_weight, dtype)
+    with jax.enable_x64(True):
+        problem = Problem.of(
+            models, (X, y, weight), cv=cv, groups=groups, objective=objective, loss=loss
+        )
+        search = Search(models, problem, options).run()
+        best, weights = search.best, {} if sample_weight is None else {"sample_weight": weight}
+        fitted = on_host(best.model.fit(X, y, **weights))
+    if search.hit_step_limit:
+        warnings.warn(search.message, ConvergenceWarning, stacklevel=2)
+    outcome = search.converged, search.at_bounds, search.message
+    return TuningResult(best.model, fitted, best.loss, search.history, *outcome)
+
+
+def loss_surface(
+    model: Any,
+    X: Numbers,
+    y: Numbers,
+    grid: Mapping[str, Iterable[Numbers]],
+    *,
+    sample_weight: Numbers = None,
+    **objective: Any,
+) -> np.ndarray:
+    """The loss that `tune` minimises, with one axis for each name in `grid`, in its order.
+
+    Points are evaluated one at a time, in float64. Where a solve fails the loss is NaN.
+
+    Args:
+        grid: Values by hyperparameter name.
+        objective: `cv`, `groups`, `objective` and `loss`, as in `tune`.
+    """
+    names = check_names(model, grid)
+    axes = [[np.asarray(value, np.float64) for value in grid[name]] for name in names]
+    models = [replace(model, dict(zip(names, at, strict=True))) for at in itertools.product(*axes)]
+    for one in models:
+        check_values(one)
+    dataset = _host_dataset(X, y, sample_weight, None)
+    with jax.enable_x64(True):
+        stage = Problem.of([model], dataset, **objective).stage()
+        losses = [float(_loss(stage.objective, one)) for one in models]
+    return np.reshape(losses, [len(axis) for axis in axes])
+
+
+@eqx.filter_jit
+def _loss(objective: Any, model: Any) -> jax.Array:
+    return objective(model)[0]
+
+
+def _host_dataset(
+    X: Numbers, y: Numbers, sample_weight: Numbers, dtype: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if is_tracing():
+        raise TypeError(
+            "tune and loss_surface are host loops, which cannot run under jit, grad or vmap. "
+            "Use loo_loss or cv_loss there."
+        )
+    X, y, weight = (np.asarray(a, working_dtype(dtype)) for a in as_dataset(X, y, sample_weight))
+    return X, y, weight
