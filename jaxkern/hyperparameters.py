@@ -98,7 +98,7 @@ def replace(model: M, values: Mapping[str, Numbers]) -> M:
     """A copy of the model with new values for the named hyperparameters."""
     leaves, structure = jax.tree.flatten(model)
     names = (name for name, _ in _named_leaves(model))
-    return structure.unflatten(values.get(*pair) for pair in zip(names, leaves, strict=True))
+    return jax.tree.unflatten(structure, map(values.get, names, leaves))
 
 
 def settings(module: Any) -> dict[str, Any]:

@@ -40,7 +40,9 @@ def namespace(*trees: Any) -> ModuleType:
 def on_host(tree: T) -> T:
     """Copy the concrete JAX arrays of a tree to NumPy."""
     return jax.tree.map(
-        lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) and not is_traced(leaf) else leaf,
+        lambda leaf: (
+            np.array(leaf) if isinstance(leaf, jax.Array) and not is_traced(leaf) else leaf
+        ),
         tree,
     )
 

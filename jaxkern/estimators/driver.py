@@ -29,7 +29,9 @@ def run_search(owner: Any, models: list[Any], problem: Problem, **options: Any) 
     """Search with the settings of the estimator `owner`, and warn as scikit-learn does."""
     shared = {"max_steps": owner.max_steps, "tol": owner.tol, "progress": owner.progress}
     with jax.enable_x64(True):
-        search = Search(models, problem, Options(seed=owner.random_state, **shared, **options)).run()
+        search = Search(
+            models, problem, Options(seed=owner.random_state, **shared, **options)
+        ).run()
     if search.hit_step_limit:
         warnings.warn(search.message, ConvergenceWarning, stacklevel=3)
     return search

@@ -65,15 +65,17 @@ def _expand(choice: Choice, grid: Mapping[str, Any], names: list[str]) -> Iterat
     (name, *rest), core_names = names, _core_names(choice.estimator)
     values = list(grid[name])
     if name in core_names:
-        span = [value for value in values if isinstance(value, numbers.Real)]
+        span = [float(value) for value in values if isinstance(value, numbers.Real)]
         if not np.isfinite(span).all():
             raise ValueError(f"param_grid[{name!r}] must be finite, not {values}.")
         if core_names[name] is None:
             values = values[:1]
         elif len(set(span)) > 1:
-            ranges = choice.ranges | {name: (float(min(span)), float(max(span)))}
+            ranges = choice.ranges | {name: (min(span), max(span))}
             yield from _expand(choice._replace(ranges=ranges), grid, rest)
             values = [value for value in values if not isinstance(value, numbers.Real)]
     for value in values:
         estimator = clone(choice.estimator).set_params(**{name: clone(value, safe=False)})
-        yield from _expand(Choice(estimator, choice.params | {name: value}, choice.ranges), grid, rest)
+        yield from _expand(
+            Choice(estimator, choice.params | {name: value}, choice.ranges), grid, rest
+        )

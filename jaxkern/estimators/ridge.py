@@ -12,8 +12,8 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.estimators.base import KernelEstimator, dense
-from jaxkern.estimators.scoring import ScaledError
 from jaxkern.estimators.driver import resolve_splits, run_search
+from jaxkern.estimators.scoring import ScaledError
 from jaxkern.hardware import block_rows, require_memory, working_dtype
 from jaxkern.inputs import as_dataset
 from jaxkern.kernels import RBF, Kernel, Matern, Precomputed
@@ -197,7 +197,7 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
         X, y, weight = as_dataset(X, dense(y).astype(dtype), sample_weight)
         gamma = typical_gamma(distinct_rows(X[weight > 0]), centred=True, ard=True)
-        kernels = [RBF(gamma), *(Matern(nu, gamma) for nu in (2.5, 1.5, 0.5))]
+        kernels = [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
         models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
         splits = resolve_splits(self.cv, X, y, groups, classifier=False)
         loss = ScaledError.relative(y, weight)

@@ -40,6 +40,10 @@ def loss_for(scoring: Any, y: np.ndarray, weight: np.ndarray) -> Loss | None:
     """The loss that suits a regression scorer, or None for the model's default."""
     if scoring in (None, "r2", "explained_variance"):
         return ScaledError.relative(y, weight)
-    if scoring in ("neg_mean_absolute_error", "neg_median_absolute_error", "d2_absolute_error_score"):
+    if scoring in (
+        "neg_mean_absolute_error",
+        "neg_median_absolute_error",
+        "d2_absolute_error_score",
+    ):
         return _absolute_error
     return _percentage_error if scoring == "neg_mean_absolute_percentage_error" else None

@@ -135,7 +135,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             return "score", self.scoring
         if not isinstance(self.refit, str) or self.refit not in self.scoring:
             raise ValueError("With several scorers, refit must name the one to optimise.")
-        return self.refit, self.scoring[self.refit] if isinstance(self.scoring, dict) else self.refit
+        return self.refit, self.scoring[self.refit] if isinstance(
+            self.scoring, dict
+        ) else self.refit
 
     def _score(self, scorer: Any, task: Task, point: Point, weight: Any) -> dict[str, list[float]]:
         """The scores of each fold, by a name such as `test_score`."""
@@ -191,7 +193,9 @@ def _tabulate(params: list[dict[str, Any]], scores: list[dict[str, list[float]]]
     table: dict[str, Any] = {"params": params}
     for name in dict.fromkeys(name for row in params for name in row):
         is_number = all(isinstance(row.get(name, 0.0), float) for row in params)
-        table[f"param_{name}"] = column = np.ma.masked_all(len(params), float if is_number else object)
+        table[f"param_{name}"] = column = np.ma.masked_all(
+            len(params), float if is_number else object
+        )
         for index, row in enumerate(params):
             if name in row:
                 column[index] = row[name]

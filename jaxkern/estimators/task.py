@@ -129,7 +129,9 @@ class Task:
         parts, splits, start = [], [], 0
         for fold, (_, test) in zip(self._folds, self.splits, strict=True):
             is_weighted = fold.train[2] is not None
-            held_out = as_weights(weights[-1], len(self._data[1]), float)[test] if is_weighted else 1
+            held_out = (
+                as_weights(weights[-1], len(self._data[1]), float)[test] if is_weighted else 1
+            )
             X, y = (_concatenate(*pair) for pair in zip(fold.train[:2], fold.test, strict=True))
             fitted = as_weights(fold.train[2], len(y) - len(test), float)
             parts.append(self._arrays(X, y, np.r_[fitted, held_out * np.ones(len(test))])[1:])

@@ -96,7 +96,7 @@ def _gram(kernel: Kernel, X: Array, Z: Array | None = None) -> Array:
 
 
 @eqx.filter_jit
-def _diagonal(kernel: Kernel, X: Array) -> Array:
+def _diagonal(kernel: Kernel, X: Numbers) -> Array:
     return cast(kernel, X.dtype).gram_diagonal(X)
 
 

@@ -35,7 +35,9 @@ def typical_gamma(X: np.ndarray, *, centred: bool, ard: bool) -> np.ndarray:
     if not ard:
         return np.asarray(1 / spread[varies].sum())
     # A constant column says nothing about its scale, so new values in it must not matter.
-    return 1 / (varies.sum() * np.where(varies, spread, spread.max() / np.finfo(np.float32).eps ** 2))
+    return 1 / (
+        varies.sum() * np.where(varies, spread, spread.max() / np.finfo(np.float32).eps ** 2)
+    )
 
 
 def squared_distances(

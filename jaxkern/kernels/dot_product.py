@@ -1,7 +1,7 @@
 """Kernels that depend only on the inner product of two rows."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -37,9 +37,7 @@ class DotProduct(Kernel):
 class Linear(DotProduct):
     """``x · z``, with which a kernel model is an ordinary linear one."""
 
-    @property
-    def gamma(self) -> float:  # type: ignore[override]
-        return 1.0
+    gamma: ClassVar[float] = 1.0  # type: ignore[misc]
 
     def profile(self, inner_product: Array) -> Array:
         return inner_product

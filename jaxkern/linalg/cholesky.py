@@ -103,7 +103,7 @@ def inverse_times(V: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
 
         return lax.scan(add, jnp.zeros_like(x), (V, sources, targets))[0]
 
-    i, j = (jnp.asarray(index) for index in positions(per_side(V)))
+    i, j = positions(per_side(V))
     half = times(split(B, V).mT, j, i, lambda tile: tile)
     return times(half, i, j, jnp.transpose).mT.reshape(B.shape)
 

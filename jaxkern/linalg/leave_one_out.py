@@ -18,7 +18,7 @@ from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split, untile
 from jaxkern.precision import matmul
 
-_PROBES = 96
+_PROBES = 128
 
 
 def loo_residuals(
@@ -28,7 +28,7 @@ def loo_residuals(
 
     Args:
         sketch: Estimate the derivative of that diagonal from a few probes. The residuals stay
-            exact, a loss's gradient is off by about 0.1% of the loss, and both take ⅔ n³ flops
+            exact, a loss's gradient is off by about 0.5% of the loss, and both take ⅔ n³ flops
             in place of 2 n³.
     """
     tiles = gram_tiles(system.kernel.gram, system.X)
@@ -36,17 +36,25 @@ def loo_residuals(
         return _exact(tiles, system.noise, Y, intercept)
     V = _inverse_factor(*lax.stop_gradient((tiles, system.noise)))
     diagonal = cholesky.inverse_diagonal(V)
-    # Each row joins one probe, with a random sign, so its cross terms with the others cancel.
-    rows, signs = np.arange(len(Y)), np.random.RandomState(0).choice([-1, 1], len(Y))
-    entries = (signs.astype(Y.dtype) * lax.rsqrt(diagonal))[:, None]
-    probes = jnp.where((rows % _PROBES)[:, None] == jnp.arange(_PROBES)[None], entries, 0)
-    solution = lax.custom_linear_solve(
-        system.times,
-        jnp.column_stack([probes, Y, jnp.ones_like(diagonal)]),
-        lambda _, B: cholesky.inverse_times(V, B),
-        symmetric=True,
+
+    def solve(B: Array) -> Array:
+        return lax.custom_linear_solve(
+            system.times, B, lambda _, R: cholesky.inverse_times(V, R), symmetric=True
+        )
+
+    targets = jnp.column_stack([Y, jnp.ones_like(diagonal)])
+    residual, _ = _residuals(
+        cholesky.inverse_times(V, lax.stop_gradient(targets)), diagonal, intercept
     )
-    estimate = (probes * solution[:, :_PROBES]).sum(1) * diagonal
+    # Each row joins one probe with a random sign, so that its cross terms with the others
+    # cancel. They vary least if rows count by the size of their residuals.
+    size = (residual * residual).sum(1)
+    importance = (size + size.mean() / 100) / jnp.where(size.mean() > 0, size.mean(), jnp.inf)
+    signs = np.random.RandomState(0).choice([-1, 1], len(Y)).astype(Y.dtype)
+    entries = signs * jnp.sqrt((importance + 1e-6) / diagonal)
+    member = (np.arange(len(Y)) % _PROBES)[:, None] == jnp.arange(_PROBES)[None]
+    solution = solve(jnp.column_stack([member * entries[:, None], targets]))
+    estimate = (member * solution[:, :_PROBES]).sum(1) / entries
     diagonal += estimate - lax.stop_gradient(estimate)
     return _residuals(solution[:, _PROBES:], diagonal, intercept)
 
@@ -131,7 +139,9 @@ def _inverse(tiles: Tiles, noise: Array) -> Array:
 
 
 @_inverse.defjvp
-def _inverse_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+def _inverse_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     """Only second derivatives of the residuals come here."""
     A = _inverse(*primals)
     return A, -matmul(matmul(A, untile(tangents[0]) + jnp.diag(tangents[1])), A)

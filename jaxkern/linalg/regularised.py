@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
@@ -55,7 +54,7 @@ class System(NamedTuple):
         With A the whole inverse, leaving out rows I turns it into ``A - A[:, I] A[I, I]⁻¹ A[I]``.
         Indices past the last row are padding.
         """
-        (folds, m), (n, t) = held_out.shape, B.shape
+        folds, (n, t) = len(held_out), B.shape
         A = cholesky.inverse(cholesky.invert_factor(self.factorise(B.dtype))) / self.unit()
         kept = jnp.ones((folds, n, 1), bool).at[jnp.arange(folds)[:, None], held_out].set(False)
         kept = as_columns(jnp.broadcast_to(kept, (folds, n, t)))
@@ -107,18 +106,20 @@ def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tu
     enough = float(jnp.finfo(B.dtype).eps) / float(jnp.finfo(dtype).eps)
 
     def solve(times: Operator, B: Array) -> tuple[Array, tuple[Array, Array]]:
-        def correct(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            x, steps, _, _ = state
-            step = approximate(B - times(x))
-            size = jnp.where(jnp.isfinite(step), jnp.abs(step) / _largest(x + step)[None], jnp.inf)
-            return x + step, steps + 1, size.max(), state[2]
+        def correct(state: Any) -> Any:
+            x, steps, size, _ = state
+            step = approximate(lax.cond(steps == 0, lambda: B, lambda: B - times(x)))
+            change = jnp.abs(step) / _largest(x + step)[None]
+            return x + step, steps + 1, jnp.where(jnp.isfinite(change), change, jnp.inf).max(), size
 
         def improving(state: tuple[Array, ...]) -> Array:
             _, steps, size, before = state
-            return (steps == 0) | ((size > enough) & (size < before / 10))
+            return (steps < 2) | ((size > enough) & (size < before / 10))
 
-        one = jnp.ones((), B.dtype)
-        x, steps, size, _ = lax.while_loop(improving, correct, (approximate(B), 0 * one, one, one))
+        zero = jnp.zeros((), B.dtype)
+        x, steps, size, _ = lax.while_loop(
+            improving, correct, (jnp.zeros_like(B), zero, zero, zero)
+        )
         return x, (steps, size)
 
     x, outcome = lax.custom_linear_solve(times, B, solve, symmetric=True, has_aux=True)

@@ -27,7 +27,7 @@ def per_side(tiles: Tiles) -> int:
     return math.isqrt(2 * len(tiles))
 
 
-def positions(count: int) -> tuple[np.ndarray, np.ndarray]:
+def positions(count: int) -> tuple[Numbers, Numbers]:
     """The i and the j of each slot."""
     i, j = np.tril_indices(count)
     return i.astype(np.int32), j.astype(np.int32)
@@ -41,7 +41,7 @@ def split(array: Array, tiles: Tiles) -> Array:
 def gram_tiles(gram: Callable[[Array, Array], Array], X: Float[Array, "n d"]) -> Tiles:
     """The tiles of ``gram(X, X)``. The number of rows must be a size class."""
     count, width = tiling(len(X))
-    parts = X.reshape(count, width, -1)
+    parts = jnp.reshape(X, (count, width, -1))
     tile = jax.checkpoint(lambda at: gram(parts[at[0]], parts[at[1]]))
     return jax.lax.map(tile, positions(count))
 

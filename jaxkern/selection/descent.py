@@ -10,7 +10,7 @@ from jaxkern.selection.space import Space
 
 _MEMORY = 20
 _LONGEST_STEP = 2.5
-_LINE_SEARCH_TRIALS = 6
+_PATIENCE = 4
 _DECADE = np.log(10)
 
 
@@ -27,14 +27,12 @@ Curvature: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 """Recent steps, each with the change in gradient that it made."""
 
 
-def scan(evaluate: Evaluate, space: Space) -> tuple[Trial, float]:
-    """A good start, by walking each hyperparameter both ways, a decade at a time.
+def scan(evaluate: Evaluate, space: Space) -> None:
+    """Look for a good start, by walking each hyperparameter both ways, a decade at a time.
 
-    A walk crosses plateaus, where a gradient says nothing, and ends where things get clearly
-    worse. Also returns how much better the start is than the worst point that was seen.
+    A walk crosses plateaus, where a gradient says nothing, and ends where the loss has doubled.
     """
     best = evaluate(space.typical)
-    merits = [best.merit]
     for axis in (axis for axis in space.axes if axis.is_logarithmic):
         origin = best.point
         for stride in (-_DECADE, _DECADE):
@@ -45,70 +43,61 @@ def scan(evaluate: Evaluate, space: Space) -> tuple[Trial, float]:
                 if np.array_equal(point, point := space.clip(point + step)):
                     break
                 trial = evaluate(point)
-                merits.append(trial.merit)
                 if trial.merit < best.merit - 0.002:
                     best = trial
-                elif trial.merit > best.merit + 0.2:
+                elif trial.merit > best.merit + np.log(2):
                     break
     if not np.array_equal(space.given, space.typical):
-        best = min(best, evaluate(space.given), key=lambda trial: trial.merit)
-    return best, max(filter(np.isfinite, merits), default=best.merit) - best.merit
+        evaluate(space.given)
 
 
 def lbfgs(
     evaluate: Evaluate, current: Trial, space: Space, curvature: Curvature, tol: float, steps: int
 ) -> bool:
-    """Bounded L-BFGS, until the next step promises less than `tol`. Says whether it got there.
+    """Bounded L-BFGS, until steps promise or deliver less than `tol`. Says whether it got there.
 
-    `curvature` is extended in place, so that a later descent on more rows can start from it.
+    Every trial informs the next direction, so a trust radius takes the place of a line search.
+    `curvature` is extended in place, and a later descent on more rows can start from it.
     """
-    for step in range(steps + 1):
+    radius, merits = _LONGEST_STEP, [current.merit]
+    for count in range(steps + 1):
         point, gradient = current.point, current.gradient
-        blocked = np.where(gradient > 0, point <= space.low, point >= space.high)
-        direction = _direction(gradient, curvature, ~blocked)
-        if -(gradient @ direction) / 2 <= tol:
+        direction = _feasible_direction(current, curvature, space)
+        length = min(1, radius / (np.abs(direction).max(initial=0) or 1))
+        step = space.clip(point + length * direction) - point
+        has_stalled = len(merits) > _PATIENCE and merits[-1 - _PATIENCE] - current.merit <= tol
+        if has_stalled or -(gradient @ direction) * length * (1 - length / 2) <= tol:
             return True
-        if step == steps:
+        if count == steps:
             break
-        direction *= min(1, _LONGEST_STEP / np.abs(direction).max())
-        found = _line_search(evaluate, current, direction, space, curvature, tol)
-        if found is current:
-            if not curvature:
-                return True
-            curvature.clear()
-        current = found
+        trial, slope = evaluate(space.clip(point + step)), gradient @ step
+        if np.isfinite(trial.merit):
+            # Powell's damping: a slope that has not eased makes the next step five times longer.
+            change, expected = trial.gradient - gradient, -length * gradient
+            if step @ change < 0.2 * (step @ expected) > 0:
+                share = 0.8 * (step @ expected) / (step @ (expected - change))
+                change = share * change + (1 - share) * expected
+            curvature.append((step, change))
+            merits.append(min(trial.merit, current.merit))
+        if trial.merit < current.merit:
+            current, radius = trial, min(_LONGEST_STEP, max(radius, 3 * np.abs(step).max()))
+        else:  # Back off to the minimum of the parabola through both ends.
+            rise = max(trial.merit - current.merit - slope, np.finfo(float).tiny)
+            radius = np.abs(step).max() * np.clip(-slope / (2 * rise), 0.2, 0.5)
     return False
 
 
-def _line_search(
-    evaluate: Evaluate,
-    start: Trial,
-    direction: np.ndarray,
-    space: Space,
-    curvature: Curvature,
-    tol: float,
-) -> Trial:
-    """Back off from a step that fails or climbs, and stretch one whose slope has not eased."""
-    best, length = start, 1.0
-    for _ in range(_LINE_SEARCH_TRIALS):
-        step = space.clip(start.point + length * direction) - start.point
-        slope = start.gradient @ step
-        if slope >= 0 or (length < 1 and -slope < tol):
+def _feasible_direction(current: Trial, curvature: Curvature, space: Space) -> np.ndarray:
+    """The quasi-Newton step, in the coordinates that a bound does not block."""
+    point, gradient = current.point, current.gradient
+    free, direction = np.ones(len(point), bool), -gradient
+    for attempt in range(len(point) + 1):
+        blocked = free & np.where(direction < 0, point <= space.low, point >= space.high)
+        if attempt and not blocked.any():
             break
-        trial = evaluate(space.clip(start.point + step))
-        if trial.merit < best.merit:
-            best = trial
-            is_steep = trial.gradient @ step < 0.9 * slope
-            if not is_steep or length < 1 or np.abs(step).max() >= _LONGEST_STEP * 0.99:
-                break
-            length *= min(4, _LONGEST_STEP / np.abs(step).max())
-        elif best is not start:
-            break
-        else:  # The minimum of the parabola through both ends.
-            length *= np.clip(-slope / (2 * (trial.merit - start.merit - slope)), 0.1, 0.5)
-    if best is not start:
-        curvature.append((best.point - start.point, best.gradient - start.gradient))
-    return best
+        free &= ~blocked
+        direction = _direction(gradient, curvature, free)
+    return direction
 
 
 def _direction(gradient: np.ndarray, curvature: Curvature, free: np.ndarray) -> np.ndarray:
@@ -164,7 +153,7 @@ def follow(
     state, merits = optimizer.init(jax.numpy.asarray(current.point)), [current.merit]
     for _ in range(steps):
         change, state = update(current, state)
-        for length in 0.25 ** np.arange(_LINE_SEARCH_TRIALS):
+        for length in 0.25 ** np.arange(6):  # Back off from a failed solve.
             trial = evaluate(space.clip(current.point + length * np.asarray(change)))
             if np.isfinite(trial.merit):
                 current = trial

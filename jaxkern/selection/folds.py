@@ -50,7 +50,9 @@ def make_splits(cv: Any, rows: int, groups: Any = None) -> Splits:
     """The (train, test) row numbers that `cv` and `groups` stand for."""
     if cv is not None and not isinstance(cv, numbers.Integral):
         if groups is not None:
-            raise ValueError("groups has no effect on the folds given in cv. Pass only one of them.")
+            raise ValueError(
+                "groups has no effect on the folds given in cv. Pass only one of them."
+            )
         return _checked_splits(cv, rows)
     group_of_row = np.arange(rows) if groups is None else _group_numbers(groups, rows)
     sizes = np.bincount(group_of_row)

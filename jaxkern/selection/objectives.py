@@ -66,7 +66,10 @@ class Validation(eqx.Module):
         return jnp.arange(len(self.X))[None] if self.folds is None else self.folds.test
 
     def __call__(self, model: Any) -> tuple[Array, Array]:
-        """The mean loss over all held-out rows, and their predictions, one fold a row."""
+        """The mean loss over all held-out rows, and their predictions, one fold a row.
+
+        None stands for the model that predicts a constant.
+        """
         predictions = self._predict(cast(model, self.X.dtype))
         _, y, weight = self._take(self.tested.reshape(-1), self.score_weight)
         pairs = predictions.reshape(len(y), *predictions.shape[2:])
@@ -79,6 +82,9 @@ class Validation(eqx.Module):
         return self.X[rows], self.y[rows], jnp.where(is_real, weight[rows], 0)
 
     def _predict(self, model: Any) -> Array:
+        if model is None:
+            mean = jnp.average(self.y, axis=0, weights=self.weight)
+            return jnp.broadcast_to(mean, (*self.tested.shape, *mean.shape))
         if self.folds is None:
             return model.leave_one_out(self.X, self.y, self.weight, self.sketch)[None]
         train, test = self.folds.train, self.folds.test
@@ -116,6 +122,11 @@ def explain_failure(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> Solv
 
 
 @eqx.filter_jit
+def loss_of(objective: Callable[[Any], tuple[Array, Any]], model: Any) -> Array:
+    return objective(model)[0]
+
+
+@eqx.filter_jit
 def evaluate(validation: Validation, model: Any) -> tuple[Array, Array]:
     """The loss, and each row's mean prediction over the folds that test it."""
     value, predictions = validation(model)
@@ -139,7 +150,7 @@ def _held_out(
     scores = weight if score_weight is None else score_weight
     scores = as_weights(scores, len(X), X.dtype, "score_weight")
     value, by_row = on_host(evaluate(Validation.of(X, y, weight, scores, splits, loss), model))
-    if not is_traced(value) and not np.isfinite(value):
+    if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
     return value, by_row[: len(X)]
 

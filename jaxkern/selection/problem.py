@@ -116,12 +116,11 @@ class Problem:
         if self.custom is not None:  # It may rely on the row numbers.
             return stages
         rank = np.random.default_rng(seed).permutation(len(self.X))
-        for share in SHARES:
-            subsample = self.subset(rank < share * len(rank))
-            if subsample.splits == [] or subsample.rows < _SMALLEST_STAGE:
+        rows = self.rows // 2
+        while rows >= _SMALLEST_STAGE:
+            subsample = self.subset(rank < len(rank) * rows / self.rows)
+            if subsample.splits == []:
                 break
             stages.insert(0, subsample.stage(sketch))
+            rows = max(rows // 4, _SMALLEST_STAGE) if rows >= 3 * _SMALLEST_STAGE else 0
         return stages
-
-
-SHARES = (1 / 2, 1 / 8)

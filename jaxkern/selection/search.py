@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,15 +18,16 @@ from jaxkern.precision import Numbers, on_host
 from jaxkern.progress import progress_bar
 from jaxkern.selection import descent
 from jaxkern.selection.descent import Trial
-from jaxkern.selection.objectives import explain_failure
+from jaxkern.selection.objectives import explain_failure, loss_of
 from jaxkern.selection.problem import Problem, Stage
 from jaxkern.selection.space import Bounds, Space
 
 # On a subsample, a faint pull towards typical values keeps a hyperparameter that does not yet
 # matter off the far end of its plateau, where more rows could not bring it back.
-_PULL = 0.05
-# A scan that gains less than this found no signal, and is repeated on more rows.
-_SIGNAL = 0.1
+_PULL = 2.0
+# Above this share of the loss of a constant, a subsample shows no signal, and the scan for a
+# start is repeated on more rows.
+_SIGNAL = 0.95
 # A tighter tolerance than this needs exact gradients.
 _SKETCH_TOLERANCE = 1e-4
 
@@ -122,7 +124,8 @@ class Search:
         self.points: list[Point] = []
 
     def run(self) -> "Search":
-        with progress_bar("tuning", " evaluations", self._options.progress) as self._bar:
+        bar = progress_bar("tuning", " evaluations", self._options.progress)
+        with bar as self._bar, ThreadPoolExecutor(1) as self._compiler:
             try:
                 winner = self._race()
             except _NotPositive:
@@ -153,7 +156,11 @@ class Search:
     def _race(self) -> _Candidate:
         """The best candidate, with its best point on all rows."""
         field = [_Candidate(*numbered) for numbered in enumerate(self._spaces)]
-        for stage in self._stages:
+        # A first call is mostly compilation, so that of later stages overlaps the earlier ones.
+        compiled = [self._compiler.submit(_compile, field[0].space, s) for s in self._stages[1:]]
+        for stage, ready in zip(self._stages, [None, *compiled], strict=True):
+            if ready is not None:
+                ready.result()
             is_last = stage is self._stages[-1]
             if self._is_stopped and not is_last:
                 continue
@@ -166,7 +173,7 @@ class Search:
             field = field[: field.index(candidate) + 1]
             field.sort(key=lambda candidate: candidate.merit)
             # Keep those whose handicap could be the luck of the subsample.
-            margin = MARGIN / stage.rows**0.5
+            margin = 3 / stage.rows**0.5
             field = [candidate for candidate in field if candidate.merit <= field[0].merit + margin]
         return field[0]
 
@@ -178,8 +185,7 @@ class Search:
         if carried is not None:
             evaluate(carried.point)
         if candidate.best is None or not (candidate.has_signal or self._is_stopped):
-            _, gain = descent.scan(evaluate, space)
-            candidate.has_signal = gain > _SIGNAL
+            descent.scan(evaluate, space)
             candidate.curvature.clear()
         if candidate.best is None or self._is_stopped:
             return
@@ -191,21 +197,26 @@ class Search:
             )
         else:
             # A first descent is the cheap one, and learns the curvature that later ones rely on.
-            tol = tol if candidate.curvature else tol / FIRST
+            tol = tol / 30 if carried is None else tol
             candidate.converged = descent.lbfgs(
                 evaluate, start, space, candidate.curvature, tol, steps
             )
+        if stage is not self._stages[-1] and not candidate.has_signal and candidate.point:
+            baseline = float(loss_of(stage.objective, None))
+            candidate.has_signal = candidate.point.loss <= _SIGNAL * baseline
 
     def _penalty(self, space: Space, stage: Stage, point: Numbers) -> tuple[Numbers, Numbers]:
         """The guard against overfitting with a width per feature, and its gradient."""
         rows = stage.rows * min(1, len(self._problem.distinct) / self._problem.rows)
         spread = space.spread(point)
-        pull = (point - space.typical) * (stage is not self._stages[-1])
-        value = (spread * spread).sum() + _PULL * (pull * pull).sum()
-        return value / rows, 2 * (spread + _PULL * pull) / rows
+        offset = point - space.typical
+        distance = (1 + offset * offset) ** 0.5
+        pull = 0 if stage is self._stages[-1] else _PULL
+        value = (spread * spread).sum() + pull * (distance - 1).sum()
+        return value / rows, (2 * spread + pull * offset / distance) / rows
 
     def _traced_merit(self, space: Space, stage: Stage, point: jax.Array) -> jax.Array:
-        loss, _ = stage.objective(replace(space.model, space.values(point, jnp.exp)))
+        loss = loss_of(stage.objective, replace(space.model, space.values(point, jnp.exp)))
         merit = jnp.log(loss) if self._unit is None else loss / self._unit
         return merit + self._penalty(space, stage, point)[0]
 
@@ -233,7 +244,9 @@ class Search:
             if self._unit is None and loss <= 0:
                 raise _NotPositive
             merit = np.log(loss) if self._unit is None else loss / self._unit
-            trial = Trial(point, merit + penalty, gradient / (self._unit or loss) + penalty_gradient)
+            trial = Trial(
+                point, merit + penalty, gradient / (self._unit or loss) + penalty_gradient
+            )
             if stage is self._stages[-1]:
                 self.points.append(Point(model, loss, predictions))
             if trial.merit < candidate.merit:
@@ -247,8 +260,11 @@ class Search:
         return trial
 
 
-MARGIN = 3
-FIRST = 30
+def _compile(space: Space, stage: Stage) -> None:
+    values = space.values(space.typical)
+    with jax.enable_x64(True):
+        arguments = values, replace(space.model, values), stage.objective
+        _value_and_gradient.lower(*arguments).compile()  # type: ignore[attr-defined]
 
 
 @eqx.filter_jit

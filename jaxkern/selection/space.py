@@ -11,7 +11,7 @@ from jaxkern.precision import Numbers
 Bounds = Mapping[str, tuple[Numbers, Numbers]]
 
 # How far a hyperparameter with no range of its own may move from its value.
-_REACH = 1e8
+_REACH = 1e15
 # A range may depend on other hyperparameters: alpha's on a scale factor, and that on a γ.
 _DEPENDENCY_DEPTH = 3
 

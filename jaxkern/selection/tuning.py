@@ -13,7 +13,7 @@ from jaxkern.hardware import working_dtype
 from jaxkern.hyperparameters import check_names, check_values, replace
 from jaxkern.inputs import as_dataset
 from jaxkern.precision import Numbers, is_tracing, on_host
-from jaxkern.selection.objectives import Loss
+from jaxkern.selection.objectives import Loss, loss_of
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options, Search
 from jaxkern.selection.space import Bounds
@@ -130,13 +130,8 @@ def loss_surface(
     dataset = _host_dataset(X, y, sample_weight, None)
     with jax.enable_x64(True):
         stage = Problem.of([model], dataset, **objective).stage()
-        losses = [float(_loss(stage.objective, one)) for one in models]
+        losses = [float(loss_of(stage.objective, one)) for one in models]
     return np.reshape(losses, [len(axis) for axis in axes])
-
-
-@eqx.filter_jit
-def _loss(objective: Any, model: Any) -> jax.Array:
-    return objective(model)[0]
 
 
 def _host_dataset(

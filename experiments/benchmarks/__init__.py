@@ -1,0 +1,1 @@
+"""jaxkern beside its peers. Run `python -m experiments.benchmarks --help`."""
