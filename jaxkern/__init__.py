@@ -13,7 +13,7 @@ from jaxkern.kernels import (
     Sigmoid,
     Sum,
 )
-from jaxkern.models import Cholesky, Expansion, Ridge
+from jaxkern.models import Cholesky, Expansion, OneClass, Ridge, SVMClassifier, SVMRegressor
 from jaxkern.selection.objectives import cv_loss, cv_predict, loo_loss, loo_predict
 from jaxkern.selection.tuning import TuningResult, loss_surface, tune
 from jaxkern.status import ConvergenceWarning, Info, SolveError, Status
@@ -30,11 +30,14 @@ __all__ = [
     "Kernel",
     "Linear",
     "Matern",
+    "OneClass",
     "Polynomial",
     "Precomputed",
     "Product",
     "Range",
     "Ridge",
+    "SVMClassifier",
+    "SVMRegressor",
     "Sigmoid",
     "SolveError",
     "Status",

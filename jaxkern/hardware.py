@@ -53,6 +53,39 @@ def block_rows(columns: int) -> int:
     return max(8, 1 << (max(entries // columns, 1).bit_length() - 1))
 
 
+class DualBlocks(NamedTuple):
+    """The shapes that the SVM solver works in.
+
+    Attributes:
+        rows: The size class of the problem, which the others divide.
+        working_set: A power of two.
+        long_side, short_side: The tile of a kernel product.
+    """
+
+    rows: int
+    working_set: int
+    long_side: int
+    short_side: int
+
+
+def dual_blocks(rows: int) -> DualBlocks:
+    """Loops run only over the rows in use, so these size classes can be coarse."""
+    rows = max(32, 1 << (rows - 1).bit_length()) if rows <= 512 else rows
+    long_side = min(rows, 512 if rows <= 2048 else 1024 if rows <= 8192 else LONG)
+    if not on_cpu():
+        rows = 1 << (rows - 1).bit_length()
+        return DualBlocks(rows, min(rows, 1024), min(rows, 65536), min(rows, 512))
+    return DualBlocks(
+        round_up(rows, long_side),
+        min(rows, SMALLQ if rows <= QROWS else BIGQ),
+        long_side,
+        min(rows, SHORT),
+    )
+
+
+LONG, SHORT, SMALLQ, BIGQ, QROWS = 2048, 64, 256, 512, 4096
+
+
 def memory_limit() -> float:
     """Bytes of memory on the default device, or infinity where the system does not say."""
     if not on_cpu():

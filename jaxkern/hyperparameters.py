@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxkern.precision import Numbers, is_traced, namespace
@@ -59,11 +60,12 @@ class Tunable(eqx.Module):
                 value = _checked(field.name, value, field.metadata)
                 object.__setattr__(self, field.name, value)
 
-    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """Starts and bounds that suit the data, by name. Those left out centre on their value.
 
         Args:
             X: Distinct training rows.
+            y: The targets.
             weight: The mean sample weight of a distinct row.
             ard: Whether per-feature hyperparameters have one value for each feature.
         """
@@ -71,7 +73,7 @@ class Tunable(eqx.Module):
             f"{field.name}__{name}": found
             for field in _fields(self)
             if isinstance(part := getattr(self, field.name), Tunable)
-            for name, found in part.ranges(X, weight, ard=ard).items()
+            for name, found in part.ranges(X, y, weight, ard=ard).items()
         }
 
 
@@ -99,6 +101,12 @@ def replace(model: M, values: Mapping[str, Numbers]) -> M:
     leaves, structure = jax.tree.flatten(model)
     names = (name for name, _ in _named_leaves(model))
     return jax.tree.unflatten(structure, map(values.get, names, leaves))
+
+
+def cast(model: M, dtype: Any) -> M:
+    """The model with its hyperparameters in the precision of the data."""
+    found = hyperparameters(model)
+    return replace(model, {name: jnp.asarray(found[name].value, dtype) for name in found})
 
 
 def settings(module: Any) -> dict[str, Any]:

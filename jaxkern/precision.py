@@ -47,13 +47,6 @@ def on_host(tree: T) -> T:
     )
 
 
-def cast(tree: T, dtype: Any) -> T:
-    """Give every floating-point array of a tree one type."""
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree
-    )
-
-
 def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
     """Let a direct call compute in float64, whatever JAX's global flag says.
 

@@ -6,7 +6,7 @@ from typing import Any
 _SECONDS_BEFORE_SHOWING = 2.0
 
 
-def progress_bar(title: str, unit: str, show: bool | None) -> Any:
+def progress_bar(title: str, unit: str, show: bool | None, total: int | None = None) -> Any:
     """A tqdm bar. With `show=None` it appears after a while, in a terminal or a notebook."""
     from tqdm import tqdm
 
@@ -18,4 +18,6 @@ def progress_bar(title: str, unit: str, show: bool | None) -> Any:
         disable=not (is_watched if show is None else show),
         delay=0 if show else _SECONDS_BEFORE_SHOWING,
         leave=False,
+        total=total,
+        miniters=0,
     )

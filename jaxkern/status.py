@@ -11,10 +11,14 @@ MAX_ROUNDING_ERROR = 0.01
 
 
 class Status(enum.IntEnum):
+    """From the best outcome to the worst. The first three leave a usable result."""
+
     OK = 0
-    OVERFLOW = 1
-    NOT_POSITIVE_DEFINITE = 2
+    STEP_LIMIT = 1
+    STALLED = 2
     ILL_CONDITIONED = 3
+    NOT_POSITIVE_DEFINITE = 4
+    OVERFLOW = 5
 
 
 class Info(eqx.Module):
@@ -23,7 +27,8 @@ class Info(eqx.Module):
     Attributes:
         status: A `Status` code.
         steps: Iterations taken.
-        residual: The relative size of the last correction to a linear solve.
+        residual: The relative size of the last correction to a linear solve. For an SVM, the
+            largest violation of the optimality conditions, also called `gap`.
     """
 
     status: Numbers
@@ -33,6 +38,10 @@ class Info(eqx.Module):
     @property
     def ok(self) -> Numbers:
         return self.status == Status.OK.value
+
+    @property
+    def gap(self) -> Numbers:
+        return self.residual
 
 
 class SolveError(ValueError):

@@ -2,5 +2,6 @@
 
 from jaxkern.estimators.ridge import KernelRidge, KernelRidgeCV
 from jaxkern.estimators.search import GradientSearchCV
+from jaxkern.estimators.svm import SVC, SVR, OneClassSVM
 
-__all__ = ["GradientSearchCV", "KernelRidge", "KernelRidgeCV"]
+__all__ = ["SVC", "SVR", "GradientSearchCV", "KernelRidge", "KernelRidgeCV", "OneClassSVM"]

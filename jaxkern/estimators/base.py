@@ -37,6 +37,10 @@ class KernelEstimator(BaseEstimator, abc.ABC):
     def _core(self, X: Any) -> tuple[Any, np.ndarray]:
         """The core model that the parameters stand for, and the X to give it."""
 
+    def _output(self, method: str, decision: np.ndarray, classes: Any) -> np.ndarray:
+        """What `predict` or `decision_function` makes of the core model's values."""
+        return decision
+
     def _default_gamma(self, X: Any) -> float:
         """The value of a `gamma` that is not a number."""
         if self.gamma is not None:

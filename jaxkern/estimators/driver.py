@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import jax
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 
@@ -19,7 +20,8 @@ def resolve_splits(cv: Any, X: Any, y: Any, groups: Any, *, classifier: bool) ->
     scikit-learn ignores `groups` beside a number of folds, which leaks. Here they are respected.
     """
     if groups is not None and isinstance(cv, numbers.Integral | None):
-        return make_splits(cv, len(y), groups)
+        strata = np.unique(np.ravel(y), return_inverse=True)[1] if classifier else None
+        return make_splits(cv, len(y), groups, strata)
     if cv is None:
         return None
     return make_splits(check_cv(cv, y, classifier=classifier).split(X, y, groups), len(y))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_outlier_detector
 from sklearn.model_selection import ParameterGrid
 
 from jaxkern.estimators.base import KernelEstimator
@@ -44,9 +44,10 @@ def read_grid(estimator: Any, param_grid: Any) -> list[Choice]:
     if not choices:
         raise ValueError("param_grid is an empty list: there is nothing to search.")
     for choice in choices:
-        if not isinstance(inner := innermost(choice.estimator)[1], KernelEstimator):
+        inner = innermost(choice.estimator)[1]
+        if not isinstance(inner, KernelEstimator) or is_outlier_detector(inner):
             raise TypeError(
-                "GradientSearchCV needs a kernel estimator from jaxkern.estimators, on its own or "
+                "GradientSearchCV needs a kernel estimator (KernelRidge, SVC or SVR), on its own or "
                 f"in a Pipeline or TransformedTargetRegressor, not {inner!r}."
             )
     return choices

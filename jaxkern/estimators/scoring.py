@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern.models.margin_loss import MarginLoss
 from jaxkern.precision import Numbers
-from jaxkern.selection.objectives import Loss
 
 
 class ScaledError(eqx.Module):
@@ -36,8 +36,13 @@ def _percentage_error(y: Array, prediction: Array) -> Array:
     return jnp.abs(y - prediction) / jnp.maximum(jnp.abs(y), jnp.finfo(y.dtype).eps)
 
 
-def loss_for(scoring: Any, y: np.ndarray, weight: np.ndarray) -> Loss | None:
-    """The loss that suits a regression scorer, or None for the model's default."""
+def loss_for(scoring: Any, y: np.ndarray, weight: np.ndarray, classes: Any) -> Any:
+    """The loss that suits a scorer, or None for the model's default."""
+    if classes is not None:
+        is_balanced = isinstance(scoring, str) and (
+            scoring.startswith(("balanced", "roc_auc")) or scoring.endswith("macro")
+        )
+        return MarginLoss(len(classes), is_balanced)
     if scoring in (None, "r2", "explained_variance"):
         return ScaledError.relative(y, weight)
     if scoring in (

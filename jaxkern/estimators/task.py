@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 
 from jaxkern.estimators.grid import Choice
@@ -13,7 +13,7 @@ from jaxkern.estimators.scoring import loss_for
 from jaxkern.estimators.wrappers import Fold, innermost
 from jaxkern.hyperparameters import hyperparameters
 from jaxkern.inputs import as_weights
-from jaxkern.selection.folds import Splits, find_copies, make_splits, merge_copies
+from jaxkern.selection.folds import Splits, find_copies, make_splits, merge_copies, strata_of
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Point
 
@@ -47,23 +47,30 @@ class Task:
         # This fit to all rows only sets the scale of the search and finds copies.
         everything = np.arange(len(data[1]))
         whole = self._fold(everything, everything[:1] if self._prefix else everything)
+        self._classes = np.unique(whole.train[1]) if is_classifier(self._inner) else None
         self.model, X, y, weight = self._arrays(*whole.train)
         self._tuned, self.options = self._read_ranges(ard)
-        self._is_exact, self._place, loss = True, None, loss_for(scoring, y, weight)
+        self._is_exact, self._place, loss = True, None, loss_for(scoring, y, weight, self._classes)
 
         if splits is None and not self._prefix and hasattr(self.model, "leave_one_out"):
             self.splits, self._folds = [(everything, everything)], [whole]
             X, y, weight, self._place = merge_copies(X, y, weight)
-            self.problem = Problem(X, y, weight, None, loss)
+            self.problem = Problem(self.model, X, y, weight, None, loss)
             return
-        self.splits = splits or make_splits(None, len(X), find_copies(X, y))
+        self.splits = splits or make_splits(
+            None, len(X), find_copies(X, y), strata_of(self.model, y)
+        )
         self._folds = [self._fold(*split) for split in self.splits]
-        if self._prefix:
-            self.problem = Problem(*self._stack(X.shape[1]), loss)
+        # Balanced class weights are learned from the training fold, as a transformer is.
+        is_balanced = getattr(self._inner, "class_weight", None) == "balanced"
+        if self._prefix or (is_balanced and self._inner._is_native()):
+            self.problem = Problem(self.model, *self._stack(X.shape[1]), loss)
         else:
-            self.problem = Problem(X, y, weight, self.splits, loss)
-        if self._inner._is_native():
-            self._is_exact = all(self._has_same_defaults(fold) for fold in self._folds)
+            self.problem = Problem(self.model, X, y, weight, self.splits, loss)
+        is_native = self._inner._is_native()
+        self._is_exact = (
+            all(map(self._is_replayable, self._folds)) if is_native else not is_balanced
+        )
 
     def params(self, point: Point) -> dict[str, Any]:
         """The estimator parameters of a point of the search."""
@@ -78,7 +85,7 @@ class Task:
             self._folds, self.splits, point.predictions, strict=True
         ):
             held_out = predictions[slice(len(test)) if self._place is None else self._place]
-            fold.stand_in.answer(acted, held_out if self._is_exact else None)
+            fold.stand_in.answer(acted, held_out if self._is_exact else None, self._classes)
             yield fold.wrapper
 
     def rows(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
@@ -95,10 +102,15 @@ class Task:
         }
         return Fold(self._choice.estimator, self.rows(train, train), self.rows(test, train), params)
 
-    def _arrays(self, X: Any, y: Any, weight: Any = None) -> tuple[Any, Any, Any, Any]:
-        """The core model, and checked X, y and weights for it."""
+    def _arrays(self, X: Any, y: Any, weight: Any, fitted: int | None = None) -> tuple[Any, ...]:
+        """The core model, and checked X, y and weights, of which the first `fitted` are to fit."""
         X, y = clone(self._inner)._validate(X, y)
-        return *self._inner._core(X), y, as_weights(weight, len(y), X.dtype)
+        weight = as_weights(weight, len(y), X.dtype)
+        if self._classes is not None:
+            factors = self._inner._class_weights(y[:fitted], self._classes)
+            y = np.searchsorted(self._classes, y)
+            y, weight = y.astype(X.dtype), (weight * factors[y]).astype(X.dtype)
+        return *self._inner._core(X), y, weight
 
     def _read_ranges(self, ard: bool) -> tuple[dict[str, str], dict[str, Any]]:
         """The core's name for each tuned parameter, and the options that tune only those."""
@@ -113,9 +125,11 @@ class Task:
             "bounds": {names[name]: span for name, span in ranges.items() if span},
         }
 
-    def _has_same_defaults(self, fold: Fold) -> bool:
-        """Whether an untuned value that comes from the data, such as γ, is the same on a fold."""
+    def _is_replayable(self, fold: Fold) -> bool:
+        """Whether a fold has every class, and the same value of an untuned `gamma="scale"`."""
         X, y, _ = fold.train
+        if self._classes is not None and len(np.unique(y)) < len(self._classes):
+            return False
         kernel = self._inner._native_kernel(clone(self._inner)._validate(X, y)[0])
         shared = hyperparameters(self.model.kernel)
         return all(
@@ -134,7 +148,9 @@ class Task:
             )
             X, y = (_concatenate(*pair) for pair in zip(fold.train[:2], fold.test, strict=True))
             fitted = as_weights(fold.train[2], len(y) - len(test), float)
-            parts.append(self._arrays(X, y, np.r_[fitted, held_out * np.ones(len(test))])[1:])
+            parts.append(
+                self._arrays(X, y, np.r_[fitted, held_out * np.ones(len(test))], len(fitted))[1:]
+            )
             rows = np.arange(start, start := start + len(y))
             splits.append((rows[: len(fitted)], rows[len(fitted) :]))
         Xs, ys, ws = zip(*parts, strict=True)

@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 
 from jaxkern.estimators.base import KernelEstimator
 
@@ -38,23 +39,34 @@ class StandIn(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self.seen_ = X, y, sample_weight
         self.queries_: Any = None
-        self.answer(self.estimator, None)
+        if is_classifier(self):
+            self.classes_ = np.unique(y)
+        self.answer(self.estimator, None, None)
         return self
 
-    def answer(self, estimator: KernelEstimator, predictions: np.ndarray | None) -> None:
-        """From now on act as `estimator`, which makes these predictions on the noted queries."""
-        self._acted, self._predictions, self._fitted = estimator, predictions, None
+    def answer(self, estimator: KernelEstimator, decision: np.ndarray | None, classes: Any) -> None:
+        """From now on act as `estimator`, whose core model has these values on the queries."""
+        self._acted, self._decision, self._classes = estimator, decision, classes
+        self._fitted: Any = None
 
     def predict(self, X: Any) -> np.ndarray:
         if self.queries_ is None:
             self.queries_ = X
             return np.asarray(self.seen_[1])[np.zeros(np.shape(X)[0], int)]
-        if self._predictions is not None and _are_equal(X, self.queries_):
-            return self._predictions
-        return np.asarray(self._real().predict(X))
+        return self._respond("predict", X)
+
+    @available_if(is_classifier)
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self._respond("decision_function", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def _respond(self, method: str, X: Any) -> np.ndarray:
+        if self._decision is not None and _are_equal(X, self.queries_):
+            return self._acted._output(method, self._decision, self._classes)
+        return np.asarray(getattr(self._real(), method)(X))
 
     def _real(self) -> Any:
         if self._fitted is None:

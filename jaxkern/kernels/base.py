@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import block_rows
-from jaxkern.hyperparameters import Range, Tunable, check_values, positive
+from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_rows, in_one_dtype
-from jaxkern.precision import Numbers, cast, is_traced, keeps_precision
+from jaxkern.precision import Numbers, is_traced, keeps_precision
 from jaxkern.status import KernelOverflowError
 
 
@@ -26,9 +26,11 @@ class Kernel(Tunable):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # A new `pair` must not be bypassed by the matrix form of the kernel that it overrides.
-        if "pair" in vars(cls) and "gram" not in vars(cls):
-            cls.gram = vars(Kernel)["gram"]  # type: ignore[method-assign]
-            cls.gram_diagonal = vars(Kernel)["gram_diagonal"]  # type: ignore[method-assign]
+        own = vars(cls)
+        inherited = ["factors", "combine"] if {"pair", "gram"} & set(own) else []
+        inherited += ["gram", "gram_diagonal"] if "pair" in own and "gram" not in own else []
+        for name in set(inherited) - set(own):
+            setattr(cls, name, vars(Kernel)[name])
 
     @abc.abstractmethod
     def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -41,6 +43,16 @@ class Kernel(Tunable):
 
     def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
         return jax.vmap(self._scalar_pair)(X, X)
+
+    def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
+        """Rows `left` and `right` with ``gram(X[i], X[j]) ≈ combine(left[i], right[j])``.
+
+        An iteration does this work once, then combines blocks of them many times in float32.
+        """
+        return X, X
+
+    def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
+        return self.gram(left, right)
 
     def _scalar_pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         with jax.default_matmul_precision("highest"):
@@ -104,6 +116,11 @@ def _as_kernel(value: Kernel | Numbers) -> Kernel:
     return value if isinstance(value, Kernel) else Constant(value)
 
 
+def require_kernel(kernel: Any) -> None:
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be a jaxkern kernel such as RBF(), not {kernel!r}.")
+
+
 def typical_value(kernel: Kernel, X: np.ndarray) -> float:
     """The mean of ``|k(x, x)|``, which is the unit that a regulariser is measured in."""
     # A fixed number of rows compiles once.
@@ -114,9 +131,9 @@ def typical_value(kernel: Kernel, X: np.ndarray) -> float:
 
 def scalar(name: str, value: Numbers) -> Numbers:
     """The value of a hyperparameter that must be one number."""
-    if jnp.size(value) != 1:
-        raise ValueError(f"{name} must be one number, not shape {jnp.shape(value)}.")
-    return jnp.reshape(value, ())
+    if value.size != 1:
+        raise ValueError(f"{name} must be one number, not shape {value.shape}.")
+    return value.reshape(())
 
 
 class Constant(Kernel):
@@ -130,7 +147,7 @@ class Constant(Kernel):
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return jnp.full((len(X), len(Z)), scalar("value", self.value), X.dtype)
 
-    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         return {"value": Range.around(1.0, 1e6)}
 
 
@@ -159,9 +176,9 @@ class Product(Kernel):
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.k1.gram(X, Z) * self.k2.gram(X, Z)
 
-    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """A constant factor starts where it scales the other one to unit size."""
-        ranges = super().ranges(X, weight, ard=ard)
+        ranges = super().ranges(X, y, weight, ard=ard)
         for name, factor, other in [("k1", self.k1, self.k2), ("k2", self.k2, self.k1)]:
             if isinstance(factor, Constant):
                 ranges[f"{name}__value"] = Range.around(1 / typical_value(other, X), 1e6)

@@ -51,13 +51,20 @@ def squared_distances(
     return _squared_distances(X, Z, per_feature(gamma, X), exact or X.shape[1] <= _FEW_FEATURES)
 
 
-def _expand_square(X: Array, Z: Array, gamma: Array) -> tuple[Array, Array]:
-    """Distances from one matrix product, and the norms that their rounding error scales with."""
+def distance_factors(X: Array, Z: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]:
+    """Rows whose inner products are the squared distances. The first ends in X's squared norm."""
     # Centring keeps a common offset from swamping the differences.
     centre = jax.lax.stop_gradient(Z.mean(0))
     X, Z = X - centre[None], Z - centre[None]
-    norms = matmul(X * X, gamma)[:, None] + matmul(Z * Z, gamma)[None]
-    return norms - matmul(X * (2 * gamma)[None], Z.T), norms
+    x_norm, z_norm = matmul(X * X, gamma), matmul(Z * Z, gamma)
+    left = jnp.column_stack([X * (-2 * gamma)[None], jnp.ones_like(x_norm), x_norm])
+    return left, jnp.column_stack([Z, z_norm, jnp.ones_like(z_norm)])
+
+
+def _expand_square(X: Array, Z: Array, gamma: Array) -> tuple[Array, Array]:
+    """Distances from one matrix product, and the norms that their rounding error scales with."""
+    left, right = distance_factors(X, Z, gamma)
+    return matmul(left, right.T), left[:, -1:]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -72,7 +79,7 @@ def _squared_distances(X: Array, Z: Array, gamma: Array, by_differences: bool) -
         return jax.lax.scan(add, zeros, (X.T, Z.T, gamma), unroll=8)[0]
     distances, norms = _expand_square(X, Z, gamma)
     # Equal rows get exactly zero. Written this way round, NaN passes through.
-    return jnp.where(distances < 4 * jnp.finfo(X.dtype).eps * norms, 0, distances)
+    return jnp.where(distances < 8 * jnp.finfo(X.dtype).eps * norms, 0, distances)
 
 
 @_squared_distances.defjvp

@@ -29,7 +29,7 @@ class DotProduct(Kernel):
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.profile(matmul(X * per_feature(self.gamma, X)[None], Z.T))
 
-    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         gamma = typical_gamma(X, centred=False, ard=ard or np.ndim(self.gamma) > 0)
         return {"gamma": Range.around(gamma, 1e4)}
 

@@ -1,5 +1,6 @@
 """A stored matrix, seen as a kernel on row numbers."""
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -27,5 +28,5 @@ class Precomputed(Kernel):
 
     def gram(self, X: Float[Array, "n 1"], Z: Float[Array, "m 1"]) -> Float[Array, "n m"]:
         # A row number past the matrix gives NaN, where indexing would clamp it.
-        at = self.matrix.at[X.astype(np.int32), Z.T.astype(np.int32)]
-        return at.get(mode="fill")
+        at = jnp.asarray(self.matrix).at[X.astype(np.int32), Z.T.astype(np.int32)]
+        return at.get(mode="fill").astype(X.dtype)

@@ -11,8 +11,13 @@ from jaxtyping import Array, Float
 
 from jaxkern.hyperparameters import Range, positive
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.distances import per_feature, squared_distances, typical_gamma
-from jaxkern.precision import Numbers
+from jaxkern.kernels.distances import (
+    distance_factors,
+    per_feature,
+    squared_distances,
+    typical_gamma,
+)
+from jaxkern.precision import Numbers, matmul
 
 
 class Stationary(Kernel):
@@ -35,7 +40,15 @@ class Stationary(Kernel):
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.profile(squared_distances(X, Z, self.gamma, exact=self.has_kink))
 
-    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+    def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
+        return (X, X) if self.has_kink else distance_factors(X, X, per_feature(self.gamma, X))
+
+    def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
+        if self.has_kink:
+            return self.gram(left, right)
+        return self.profile(jnp.maximum(matmul(left, right.T), 0))
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         gamma = typical_gamma(X, centred=True, ard=ard or np.ndim(self.gamma) > 0)
         return {"gamma": Range.around(gamma, 1e6)}
 

@@ -42,9 +42,13 @@ def _subtract(total: Array, start: Numbers, stop: Numbers, term: Callable[[Array
     return lax.fori_loop(start, stop, lambda k, rest: rest - term(k), total)
 
 
-def factorise(tiles: Tiles, noise: Float[Array, " n"]) -> Tiles:
-    """The tiles of L, except that each diagonal tile holds its own inverse transpose."""
-    count, noise = per_side(tiles), split(noise, tiles)
+def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) -> Tiles:
+    """The tiles of L, except that each diagonal tile holds its own inverse transpose.
+
+    Args:
+        count: Work on only the leading tiles, this many a side. It may be traced.
+    """
+    count, noise = per_side(tiles) if count is None else count, split(noise, tiles)
 
     def remainder(L: Tiles, i: Array, j: Array) -> Array:
         return _subtract(L[slot(i, j)], 0, j, lambda k: matmul(L[slot(i, k)], L[slot(j, k)].T))
@@ -60,9 +64,9 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"]) -> Tiles:
     return lax.fori_loop(0, count, column, tiles)
 
 
-def solve(L: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "n t"]:
     """``(L Lᵀ)⁻¹ B`` by substitution, on Bᵀ, so that no tile has to be transposed."""
-    count = per_side(L)
+    count = per_side(L) if count is None else count
 
     def forward(i: Array, x: Array) -> Array:
         rest = _subtract(x[i], 0, i, lambda k: matmul(x[k], L[slot(i, k)].T))

@@ -1,12 +1,18 @@
 """Products with a kernel matrix that is never stored."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import jax
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.hardware import block_rows, round_up
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
-from jaxkern.precision import matmul
+from jaxkern.precision import Numbers, matmul
 
 
 def kernel_product(
@@ -25,3 +31,76 @@ def kernel_product(
 
     blocks = pad_rows(X, round_up(len(X), size)).reshape(-1, size, X.shape[1])
     return jax.lax.map(block_product, blocks).reshape(-1, V.shape[1])[: len(X)]
+
+
+class Subset(NamedTuple):
+    """Some rows, in fixed shapes: they are the first `size` entries of the permutation `order`."""
+
+    order: Int[Array, " n"]
+    size: Int[Array, ""]
+
+    @classmethod
+    def where(cls, mask: Bool[Array, " n"]) -> "Subset":
+        before = jnp.cumsum(mask, dtype=jnp.int32)
+        rows = jnp.arange(len(mask), dtype=jnp.int32)
+        place = jnp.where(mask, before - 1, before[-1] + rows - before)
+        return cls(jnp.zeros_like(rows).at[place].set(rows, unique_indices=True), before[-1])
+
+    def restore(self, values: Array) -> Array:
+        """Values that are in this order, put back in the original one."""
+        return jnp.zeros_like(values).at[self.order].set(values, unique_indices=True)
+
+
+def leading_product(
+    gram: Callable[[Array, Array], Array],
+    X: Float[Array, "n d"],
+    rows: Numbers,
+    Z: Float[Array, "m d"],
+    columns: Numbers,
+    V: Float[Array, "m *t"],
+    tile: tuple[int, int],
+    *,
+    skipping: bool = False,
+) -> Float[Array, "n *t"]:
+    """``gram(X[:rows], Z[:columns]) @ V[:columns]``, at a cost that follows those traced sizes.
+
+    V must be zero past `columns`. The result is unspecified past `rows`.
+
+    Args:
+        tile: The rows of X and of Z to take at once, which must divide n and m.
+        skipping: Visit and skip the unused tiles, since reverse mode needs a loop of fixed length.
+    """
+    height, width = tile
+    blocks = X.reshape(-1, height, X.shape[1])
+    centres, weights = Z.reshape(-1, width, Z.shape[1]), V.reshape(-1, width, *V.shape[1:])
+    zeros = jnp.zeros((height, *V.shape[1:]), V.dtype)
+
+    def term(block: Array, j: Array) -> Array:
+        K = gram(centres[j], block)
+        return matmul(weights[j].T.astype(K.dtype), K).T.astype(V.dtype)
+
+    def block_product(i: Array) -> Array:
+        block = blocks[i]
+        if skipping:
+            return _skipping(partial(term, block), columns, width, len(Z), zeros, stack=False)
+        return lax.fori_loop(0, -(-columns // width), lambda j, s: s + term(block, j), zeros)
+
+    if skipping:
+        result = _skipping(block_product, rows, height, len(X), zeros, stack=True)
+    else:
+        result = jnp.zeros((len(blocks), *zeros.shape), V.dtype)
+        result = lax.fori_loop(
+            0, -(-rows // height), lambda i, done: done.at[i].set(block_product(i)), result
+        )
+    return result.reshape(len(X), *V.shape[1:])
+
+
+def _skipping(
+    term: Callable[[Array], Array], used: Array, size: int, total: int, zeros: Array, *, stack: bool
+) -> Array:
+    """The stack or the sum of the terms of the blocks, which are zero past `used` rows."""
+    guarded = jax.checkpoint(lambda i: lax.cond(i * size < used, term, lambda _: zeros, i))
+    blocks = jnp.arange(total // size)
+    if stack:
+        return lax.map(guarded, blocks)
+    return lax.scan(lambda so_far, i: (so_far + guarded(i), None), zeros, blocks)[0]

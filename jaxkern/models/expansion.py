@@ -1,5 +1,7 @@
 """The fitted form of every model: a weighted sum of kernels on centres."""
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -7,10 +9,11 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxkern.hardware import size_class
+from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import kernel_product
-from jaxkern.precision import Numbers, cast, is_tracing, keeps_precision, on_host
+from jaxkern.precision import Numbers, is_tracing, keeps_precision, on_host
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, KernelOverflowError, SolveError
 
 # Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
@@ -43,6 +46,8 @@ class Expansion(eqx.Module):
         fit = on_host(self)
         X = as_rows(X, "X", fit.centers.shape[1])
         centers, coef, X = in_one_dtype(fit.centers, fit.coef, X)
+        if not len(centers):
+            centers, coef = X[:1], np.zeros((1, *coef.shape[1:]), X.dtype)
         if is_tracing():
             return _evaluate(fit.kernel, centers, coef, fit.intercept, fit.cancellation, X)
 
@@ -55,9 +60,14 @@ class Expansion(eqx.Module):
             result = _evaluate(fit.kernel, *terms, padded)
             values[start : start + _CHUNK] = np.asarray(result)[: len(chunk)]
         if not np.isfinite(values).all():
-            if np.isfinite(coef).all():
+            if not np.isfinite(coef).all():
+                raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
+            if is_accurate(fit.cancellation, X.dtype):
                 raise KernelOverflowError.of(fit.kernel, X.dtype)
-            raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
+            raise SolveError(
+                f"Rounding in {X.dtype} would swamp this prediction, whose terms are "
+                f"{fit.cancellation:.0e} times their sum. Scale X, or regularise more."
+            )
         return values
 
 
@@ -69,16 +79,21 @@ def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> A
     return (terms / jnp.where(scale > 0, scale, jnp.inf)).max()
 
 
-def is_accurate(cancellation: Array) -> Array:
-    return cancellation * jnp.finfo(cancellation.dtype).eps <= MAX_ROUNDING_ERROR
+def is_accurate(cancellation: Numbers, dtype: Any) -> Numbers:
+    return cancellation * float(jnp.finfo(dtype).eps) <= MAX_ROUNDING_ERROR
+
+
+def unless_failed(values: Array, ok: Numbers) -> Array:
+    """NaN unless `ok`. A selection would leave a failed result with a gradient of zero."""
+    return values * jnp.where(ok, 1, jnp.nan).astype(values.dtype)
 
 
 @eqx.filter_jit
 def _evaluate(
     kernel: Kernel, centers: Array, coef: Array, intercept: Array, cancellation: Array, X: Array
 ) -> Array:
-    kernel, intercept, cancellation = cast((kernel, intercept, cancellation), X.dtype)
+    kernel, intercept = cast(kernel, X.dtype), intercept.astype(X.dtype)
     values = kernel_product(kernel, X, centers, coef.reshape(len(coef), -1))
     values = (values + intercept.reshape(1, -1)).reshape(len(X), *coef.shape[1:])
     # A fit made in float64 may be traced in float32.
-    return values * jnp.where(is_accurate(cancellation), 1, jnp.nan).astype(X.dtype)
+    return unless_failed(values, is_accurate(cancellation, X.dtype))

@@ -11,15 +11,15 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxkern.hardware import on_cpu, require_memory, size_class
-from jaxkern.hyperparameters import Range, Tunable, check_values, positive
+from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_dataset, pad_rows
 from jaxkern.kernels import Kernel
-from jaxkern.kernels.base import scalar, typical_value
+from jaxkern.kernels.base import require_kernel, scalar, typical_value
 from jaxkern.linalg.leave_one_out import loo_residuals
 from jaxkern.linalg.products import kernel_product
 from jaxkern.linalg.regularised import System, as_columns, as_folds, largest_diagonal
-from jaxkern.models.expansion import Expansion, cancellation, is_accurate
-from jaxkern.precision import Numbers, cast, is_tracing, keeps_precision, matmul, on_host
+from jaxkern.models.expansion import Expansion, cancellation, is_accurate, unless_failed
+from jaxkern.precision import Numbers, is_tracing, keeps_precision, matmul, on_host
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, KernelOverflowError, SolveError, Status
 
 
@@ -45,8 +45,7 @@ class Ridge(Tunable):
     solver: Cholesky | None = None
 
     def __check_init__(self) -> None:
-        if not isinstance(self.kernel, Kernel):
-            raise TypeError(f"kernel must be a jaxkern kernel such as RBF(), not {self.kernel!r}.")
+        require_kernel(self.kernel)
         if not isinstance(self.solver, Cholesky | None):
             raise TypeError(f"solver must be None or Cholesky(), not {self.solver!r}.")
 
@@ -87,7 +86,7 @@ class Ridge(Tunable):
         # Rounding K perturbs it by about eps √n in norm, which the inverse magnifies.
         condition = jnp.abs(precision * self.kernel.gram_diagonal(X)).max()
         error = jnp.finfo(X.dtype).eps * len(X) ** 0.5 / 2 * condition
-        return _unless_failed((Y - residual).reshape(y.shape), error <= MAX_ROUNDING_ERROR)
+        return unless_failed((Y - residual).reshape(y.shape), error <= MAX_ROUNDING_ERROR)
 
     def leave_out(self, X: Array, y: Array, weight: Array, folds: Int[Array, "k m"]) -> Array:
         """Each fold's predictions from the fit to all other rows, from one factorisation."""
@@ -98,13 +97,13 @@ class Ridge(Tunable):
         )
         fitted = as_folds(kernel_product(self.kernel, X, X, as_columns(coef)), len(folds))
         held_out = jnp.take_along_axis(fitted, folds[..., None], 1, mode="clip") + intercept
-        return _unless_failed(held_out.reshape(*folds.shape, *y.shape[1:]), info.ok)
+        return unless_failed(held_out.reshape(*folds.shape, *y.shape[1:]), info.ok)
 
-    def ranges(self, X: np.ndarray, weight: float, *, ard: bool) -> dict[str, Range]:
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         unit = weight * typical_value(self.kernel, X)
         smallest = max(1e-10, 300 * float(np.finfo(X.dtype).eps) * len(X) ** 0.5)
         alpha = Range(0.03 * unit, smallest * unit, 1e6 * unit)
-        return super().ranges(X, weight, ard=ard) | {"alpha": alpha}
+        return super().ranges(X, y, weight, ard=ard) | {"alpha": alpha}
 
     def _system(self, X: Array, weight: Array) -> System:
         """The weighted problem has the matrix ``K + diag(alpha / weight)``.
@@ -115,7 +114,7 @@ class Ridge(Tunable):
         unit, heaviest = largest_diagonal(self.kernel, X), lax.stop_gradient(weight).max()
         alpha, tiny = scalar("alpha", self.alpha), float(jnp.finfo(X.dtype).eps) ** 2
         noise = unit / (weight / heaviest / (alpha / heaviest / unit + tiny) + tiny)
-        return System(self.kernel, X, _unless_failed(noise, (weight >= 0) & (alpha >= 0)))
+        return System(self.kernel, X, unless_failed(noise, (weight >= 0) & (alpha >= 0)))
 
     def _offset(self, Y: Array, weight: Array) -> Float[Array, " t"]:
         """A constant that the intercept absorbs. Removing it first preserves digits."""
@@ -188,11 +187,6 @@ def _require_matrices(count: float, X: Numbers) -> None:
     require_memory(needed, f"A dense solve on {len(X):,} rows", "Fit a subset of the rows.")
 
 
-def _unless_failed(values: Array, ok: Array) -> Array:
-    """A product, where a selection would leave a failed result with a gradient of zero."""
-    return values * jnp.where(ok, 1, jnp.nan).astype(values.dtype)
-
-
 def _cancellation(model: Ridge, X: Array, Y: Array, weight: Array, coef: Array) -> Array:
     centred = jnp.where(weight[:, None] > 0, Y - model._offset(Y, weight)[None], 0)
     scale = jnp.linalg.norm(centred, axis=0) / jnp.sqrt(jnp.sum(weight > 0, dtype=Y.dtype))
@@ -208,12 +202,12 @@ def _solve(model: Ridge, X: Array, y: Array, weight: Array, factor_dtype: Any) -
     coef -= lax.stop_gradient(jnp.where(weight[:, None] == 0, coef, 0))
     magnified = _cancellation(model, X, Y, weight, coef)
     status = jnp.select(
-        [jnp.isnan(system.unit()), info.ok & ~is_accurate(magnified)],
+        [jnp.isnan(system.unit()), info.ok & ~is_accurate(magnified, X.dtype)],
         [Status.OVERFLOW.value, Status.ILL_CONDITIONED.value],
         info.status,
     )
     info = Info(status.astype(jnp.int32), info.steps, info.residual)
-    coef, intercept = jax.tree.map(lambda part: _unless_failed(part, info.ok), (coef, intercept))
+    coef, intercept = jax.tree.map(lambda part: unless_failed(part, info.ok), (coef, intercept))
     return _Solution(coef.reshape(y.shape), intercept.reshape(y.shape[1:]), info, magnified)
 
 

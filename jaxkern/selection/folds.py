@@ -46,8 +46,12 @@ class Folds(eqx.Module):
         )
 
 
-def make_splits(cv: Any, rows: int, groups: Any = None) -> Splits:
-    """The (train, test) row numbers that `cv` and `groups` stand for."""
+def make_splits(cv: Any, rows: int, groups: Any = None, strata: Numbers = None) -> Splits:
+    """The (train, test) row numbers that `cv` and `groups` stand for.
+
+    Args:
+        strata: The class of each row, from 0. Each fold gets an even share of each.
+    """
     if cv is not None and not isinstance(cv, numbers.Integral):
         if groups is not None:
             raise ValueError(
@@ -61,14 +65,32 @@ def make_splits(cv: Any, rows: int, groups: Any = None) -> Splits:
         units = "rows" if groups is None else "groups"
         raise ValueError(f"cv must be from 2 to the number of {units}, {len(sizes)}, not {count}.")
 
-    # Deal the groups out in shuffled order, the largest first, each to the emptiest fold.
     shuffled = np.random.RandomState(0).permutation(len(sizes))
-    fold_of_group, loads = np.empty_like(sizes), np.zeros(count)
+    strata = np.zeros(rows, int) if strata is None else strata
+    if groups is None:  # The sizes do not depend on the labels, so those may be traced.
+        xp, turn = namespace(strata), np.arange(rows) % count
+        order = xp.asarray(shuffled)[xp.argsort(strata[shuffled], stable=True)]
+        return [(xp.sort(order[turn != k]), xp.sort(order[turn == k])) for k in range(count)]
+    if is_traced(strata):
+        raise ValueError("Grouped folds need concrete labels. Under jit, pass the folds as cv.")
+
+    # Deal the groups out, the largest first, each to the fold with the least of its classes.
+    np.add.at(shares := np.zeros((len(sizes), strata.max() + 1)), (group_of_row, strata), 1)
+    shares /= np.maximum(shares.sum(0), 1)
+    fold_of_group, loads = np.empty_like(sizes), np.zeros((count, shares.shape[1]))
     for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
-        fold_of_group[group] = emptiest = loads.argmin()
-        loads[emptiest] += sizes[group]
+        fold_of_group[group] = emptiest = np.lexsort([loads.sum(1), loads @ shares[group]])[0]
+        loads[emptiest] += shares[group]
     fold = fold_of_group[group_of_row]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
+
+
+def strata_of(model: Any, y: Numbers) -> Numbers:
+    """The class of each row if the model is a classifier, and otherwise None."""
+    if not hasattr(model, "strata"):
+        return None
+    model.layout(y)  # Checks the labels.
+    return model.strata(y)
 
 
 def restrict(splits: Splits, kept: np.ndarray) -> Splits:

@@ -1,7 +1,7 @@
 """Held-out predictions and losses, differentiable in the model and in the data."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.hardware import size_class
-from jaxkern.hyperparameters import check_values
+from jaxkern.hyperparameters import cast, check_values
 from jaxkern.inputs import as_dataset, as_weights, pad_rows
-from jaxkern.precision import Numbers, cast, is_traced, keeps_precision, on_host
-from jaxkern.selection.folds import PADDING, Folds, Splits, make_splits
+from jaxkern.precision import Numbers, is_traced, keeps_precision, on_host
+from jaxkern.selection.folds import PADDING, Folds, Splits, make_splits, strata_of
 from jaxkern.status import SolveError
 
 Loss: TypeAlias = Callable[[Array, Array], Array]
@@ -26,6 +26,18 @@ def squared_error(y: Array, prediction: Array) -> Array:
     return (y - prediction) ** 2
 
 
+class Outcome(NamedTuple):
+    """What a validation yields beside its loss.
+
+    Attributes:
+        predictions: On the held-out rows, one fold a row.
+        starts: Where an iterative model's solves ended, to start the next ones from.
+    """
+
+    predictions: Numbers = None
+    starts: Numbers = None
+
+
 class Validation(eqx.Module):
     """Padded data with its folds, or with none for leave-one-out. Call it on a model."""
 
@@ -34,47 +46,66 @@ class Validation(eqx.Module):
     weight: Numbers
     score_weight: Numbers
     folds: Folds | None
-    loss: Loss
+    loss: Any
+    starts: Numbers
+    layout: Any = eqx.field(static=True)
     sketch: bool = eqx.field(static=True)
 
     @classmethod
     def of(
         cls,
-        X: Numbers,
-        y: Numbers,
-        weight: Numbers,
-        score_weight: Numbers,
+        model: Any,
+        data: tuple[Numbers, Numbers, Numbers, Numbers],
         splits: Splits | None,
         loss: Loss | None = None,
         sketch: bool = False,
     ) -> "Validation":
+        """Prepare X, y, and the weights of fit and score, for models of the kind of `model`."""
+        X, y, weight, score_weight = data
         if len(X) < 2:
             raise ValueError("Cross-validation needs at least 2 rows, but there is only 1 sample.")
+        folds, starts, layout = None if splits is None else Folds.of(splits, len(X)), None, None
+        if splits and folds and hasattr(model, "held_out"):
+            layout = model.layout(y, [train for train, _ in splits])
+            starts = np.zeros(
+                (len(splits), *model.dual_shape(folds.train.shape[1], layout)), X.dtype
+            )
+            y = y.reshape(len(y)) if y[0].size == 1 else y
+        if loss is None:
+            loss = model.default_loss(layout) if hasattr(model, "default_loss") else squared_error
         size = size_class(len(X))
+        weights = pad_rows(weight, size, 0), pad_rows(score_weight, size, 0)
         return cls(
-            pad_rows(X, size),
-            pad_rows(y, size),
-            pad_rows(weight, size, 0),
-            pad_rows(score_weight, size, 0),
-            None if splits is None else Folds.of(splits, len(X)),
-            loss or squared_error,
-            sketch,
+            pad_rows(X, size), pad_rows(y, size), *weights, folds, loss, starts, layout, sketch
         )
 
     @property
     def tested(self) -> Array:
         return jnp.arange(len(self.X))[None] if self.folds is None else self.folds.test
 
-    def __call__(self, model: Any) -> tuple[Array, Array]:
-        """The mean loss over all held-out rows, and their predictions, one fold a row.
+    def __call__(self, model: Any) -> tuple[Array, Outcome]:
+        """The mean loss over all held-out rows."""
+        model = cast(model, self.X.dtype)
+        if self.starts is None:
+            outcome = Outcome(self._predict(model))
+        else:
+            data = self.X, self.y, self.weight, self.folds
+            outcome = Outcome(*model.held_out(*data, self.layout, self.starts))
+        return self._score(outcome.predictions), outcome
 
-        None stands for the model that predicts a constant.
-        """
-        predictions = self._predict(cast(model, self.X.dtype))
+    @eqx.filter_jit
+    def baseline(self, like: Array) -> Array:
+        """The loss of constant predictions: the mean target, or for classes no decision."""
+        mean = jnp.average(self.y, axis=0, weights=self.weight)
+        return self._score(jnp.broadcast_to(mean * (self.layout is None), like.shape))
+
+    def _score(self, predictions: Array) -> Array:
         _, y, weight = self._take(self.tested.reshape(-1), self.score_weight)
-        pairs = predictions.reshape(len(y), *predictions.shape[2:])
-        losses = jax.vmap(self.loss)(y, pairs).reshape(len(y), -1).mean(1)
-        return (weight * losses).sum() / weight.sum(), predictions
+        predictions = predictions.reshape(len(y), *predictions.shape[2:])
+        if hasattr(self.loss, "pooled"):
+            return self.loss.pooled(y, predictions, weight)
+        losses = jax.vmap(self.loss)(y, predictions).reshape(len(y), -1).mean(1)
+        return (weight * losses).sum() / weight.sum()
 
     def _take(self, rows: Array, weight: Array) -> tuple[Array, Array, Array]:
         is_real = rows != PADDING
@@ -82,9 +113,6 @@ class Validation(eqx.Module):
         return self.X[rows], self.y[rows], jnp.where(is_real, weight[rows], 0)
 
     def _predict(self, model: Any) -> Array:
-        if model is None:
-            mean = jnp.average(self.y, axis=0, weights=self.weight)
-            return jnp.broadcast_to(mean, (*self.tested.shape, *mean.shape))
         if self.folds is None:
             return model.leave_one_out(self.X, self.y, self.weight, self.sketch)[None]
         train, test = self.folds.train, self.folds.test
@@ -129,7 +157,7 @@ def loss_of(objective: Callable[[Any], tuple[Array, Any]], model: Any) -> Array:
 @eqx.filter_jit
 def evaluate(validation: Validation, model: Any) -> tuple[Array, Array]:
     """The loss, and each row's mean prediction over the folds that test it."""
-    value, predictions = validation(model)
+    value, (predictions, _) = validation(model)
     rows, size = validation.tested.reshape(-1), len(validation.X)
     flat = predictions.reshape(len(rows), -1)
     counts = jax.ops.segment_sum(jnp.ones_like(flat), rows, size)
@@ -149,7 +177,9 @@ def _held_out(
     X, y, weight = dataset
     scores = weight if score_weight is None else score_weight
     scores = as_weights(scores, len(X), X.dtype, "score_weight")
-    value, by_row = on_host(evaluate(Validation.of(X, y, weight, scores, splits, loss), model))
+    value, by_row = on_host(
+        evaluate(Validation.of(model, (X, y, weight, scores), splits, loss), model)
+    )
     if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
     return value, by_row[: len(X)]
@@ -191,12 +221,16 @@ def cv_loss(
 ) -> Numbers:
     """The mean loss over the held-out rows of all folds. Other arguments are as in `loo_loss`.
 
+    For a classifier the predictions are decision values, and the default loss is the logistic
+    loss of their margins, at its best temperature.
+
     Args:
-        cv: A number of shuffled folds, five by default, or a list of (train, test) index arrays.
+        cv: A number of shuffled, stratified folds, five by default,
+            or a list of (train, test) index arrays.
         groups: A label for each row. Rows with one label are held out together.
     """
     dataset = as_dataset(X, y, sample_weight)
-    splits = make_splits(cv, len(dataset[0]), groups)
+    splits = make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
     return _held_out(model, dataset, splits, score_weight, loss)[0]
 
 
@@ -219,4 +253,6 @@ def cv_predict(
 ) -> Numbers:
     """Each row's held-out prediction: their mean if several folds test it, and NaN if none does."""
     dataset = as_dataset(X, y, sample_weight)
-    return _held_out(model, dataset, make_splits(cv, len(dataset[0]), groups))[1]
+    return _held_out(
+        model, dataset, make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
+    )[1]

@@ -10,17 +10,19 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.precision import Numbers, cast
+from jaxkern.hyperparameters import cast
+from jaxkern.precision import Numbers
 from jaxkern.selection.folds import (
     Splits,
     distinct_rows,
     make_splits,
     merge_copies,
     restrict,
+    strata_of,
 )
-from jaxkern.selection.objectives import Loss, Validation, cv_loss, loo_loss, loo_splits
+from jaxkern.selection.objectives import Loss, Outcome, Validation, cv_loss, loo_loss, loo_splits
 
-_SMALLEST_STAGE = 200
+_SMALLEST_STAGE, _SMALLEST_CLASS = 200, 25
 # With fewer rows, the exact gradient costs about as little as a sketched one.
 _SMALLEST_SKETCH = 700
 
@@ -29,7 +31,7 @@ class Stage(NamedTuple):
     """An objective, from a model to its loss and held-out predictions, on so many rows."""
 
     rows: int
-    objective: Callable[[Any], tuple[Array, Any]]
+    objective: Any
 
 
 class _Custom(eqx.Module):
@@ -38,14 +40,18 @@ class _Custom(eqx.Module):
     y: Numbers
     options: dict[str, Numbers]
 
-    def __call__(self, model: Any) -> tuple[Array, None]:
-        return self.function(cast(model, self.X.dtype), self.X, self.y, **self.options), None
+    def __call__(self, model: Any) -> tuple[Array, Outcome]:
+        return self.function(cast(model, self.X.dtype), self.X, self.y, **self.options), Outcome()
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """Checked data, and either its splits (None for leave-one-out) or a user's objective."""
+    """Checked data, and either its splits (None for leave-one-out) or a user's objective.
 
+    `model` is any one of the candidates, which must all be of one kind.
+    """
+
+    model: Any
     X: np.ndarray
     y: np.ndarray
     weight: np.ndarray
@@ -65,7 +71,12 @@ class Problem:
         loss: Loss | None = None,
     ) -> "Problem":
         """Read the arguments of `tune`."""
-        X, y, weight = dataset
+        (X, y, weight), model = dataset, models[0]
+        if (
+            objective is None
+            and len({getattr(one, "dual_shape", 0) and type(one) for one in models}) > 1
+        ):
+            raise ValueError("An SVM can be compared only with candidates of its own class.")
         has_folds = cv is not None or groups is not None
         if objective not in (None, loo_loss, cv_loss):
             if has_folds or loss is not None:
@@ -73,17 +84,21 @@ class Problem:
             options = {} if (weight == 1).all() else {"sample_weight": weight}
             # A new function is compiled anew, and so sees today's values of what it closes over.
             custom = _Custom(functools.partial(objective), X, y, options)  # type: ignore[arg-type]
-            return cls(X, y, weight, None, custom=custom)
+            return cls(model, X, y, weight, None, custom=custom)
         if objective is loo_loss and has_folds:
             raise ValueError("cv and groups have no effect on loo_loss. Use cv_loss.")
         if groups is not None or not isinstance(cv, numbers.Integral | None):
-            return cls(X, y, weight, make_splits(cv, len(X), groups), loss).subset(weight > 0)
+            return cls(
+                model, X, y, weight, make_splits(cv, len(X), groups, strata_of(model, y)), loss
+            ).subset(weight > 0)
 
         X, y, weight, _ = merge_copies(*(part[weight > 0] for part in dataset))
-        has_closed_form = all(hasattr(model, "leave_one_out") for model in models)
+        has_closed_form = all(hasattr(one, "leave_one_out") for one in models)
         if objective is loo_loss or (objective is None and cv is None and has_closed_form):
-            return cls(X, y, weight, None if has_closed_form else loo_splits(None, len(X)), loss)
-        return cls(X, y, weight, make_splits(cv, len(X)), loss)
+            return cls(
+                model, X, y, weight, None if has_closed_form else loo_splits(None, len(X)), loss
+            )
+        return cls(model, X, y, weight, make_splits(cv, len(X), None, strata_of(model, y)), loss)
 
     @property
     def rows(self) -> int:
@@ -99,7 +114,9 @@ class Problem:
 
     def subset(self, kept: np.ndarray) -> "Problem":
         splits = None if self.splits is None else restrict(self.splits, kept)
-        return Problem(self.X[kept], self.y[kept], self.weight[kept], splits, self.loss)
+        return dataclasses.replace(
+            self, X=self.X[kept], y=self.y[kept], weight=self.weight[kept], splits=splits
+        )
 
     def stage(self, sketch: bool = False) -> Stage:
         if self.custom is not None:
@@ -108,18 +125,23 @@ class Problem:
             raise ValueError("No fold in cv has both training and test rows of positive weight.")
         sketch = sketch and self.splits is None and self.rows >= _SMALLEST_SKETCH
         data = self.X, self.y, self.weight, self.weight
-        return Stage(self.rows, Validation.of(*data, self.splits, self.loss, sketch))
+        return Stage(self.rows, Validation.of(self.model, data, self.splits, self.loss, sketch))
 
     def stages(self, seed: int, sketch: bool) -> list[Stage]:
         """Nested subsamples, then all rows. A step on half of the rows costs an eighth."""
         stages = [self.stage(sketch)]
         if self.custom is not None:  # It may rely on the row numbers.
             return stages
-        rank = np.random.default_rng(seed).permutation(len(self.X))
+        strata = strata_of(self.model, self.y)
+        strata = np.zeros(len(self.X), int) if strata is None else strata
+        sizes, order = np.bincount(strata), np.random.default_rng(seed).permutation(len(self.X))
+        order = order[np.argsort(strata[order], stable=True)]
+        rank = np.argsort(order) - (sizes.cumsum() - sizes)[strata]  # Within its class.
+        least = _SMALLEST_CLASS * len(self.X) / self.rows
         rows = self.rows // 2
         while rows >= _SMALLEST_STAGE:
-            subsample = self.subset(rank < len(rank) * rows / self.rows)
-            if subsample.splits == []:
+            subsample = self.subset(rank < np.maximum(sizes * rows / self.rows, least)[strata])
+            if subsample.splits == [] or subsample.rows > 0.7 * stages[0].rows:
                 break
             stages.insert(0, subsample.stage(sketch))
             rows = max(rows // 4, _SMALLEST_STAGE) if rows >= 3 * _SMALLEST_STAGE else 0

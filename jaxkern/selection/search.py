@@ -70,6 +70,7 @@ class _Candidate:
     best: Trial | None = None
     point: Point | None = None
     curvature: descent.Curvature = dataclasses.field(default_factory=list)
+    starts: Numbers = None
     has_signal: bool = False
     converged: bool = False
 
@@ -109,7 +110,16 @@ class Search:
         self._problem, self._options, self._began = problem, options, time.perf_counter()
         weight = float(problem.weight.sum()) / len(problem.distinct)
         self._spaces = [
-            Space(model, problem.distinct, weight, options.ard, fixed, bounds) for model in models
+            Space(
+                model,
+                problem.distinct,
+                problem.y[problem.weight > 0],
+                weight,
+                options.ard,
+                fixed,
+                bounds,
+            )
+            for model in models
         ]
         if options.ard and not any(
             found.per_feature for model in models for found in hyperparameters(model).values()
@@ -181,7 +191,7 @@ class Search:
         """Carry a candidate from its best point so far to its best on this stage."""
         options, space, carried = self._options, candidate.space, candidate.best
         evaluate = functools.partial(self._evaluate, candidate, stage)
-        candidate.best = candidate.point = None
+        candidate.best = candidate.point = candidate.starts = None
         if carried is not None:
             evaluate(carried.point)
         if candidate.best is None or not (candidate.has_signal or self._is_stopped):
@@ -202,7 +212,7 @@ class Search:
                 evaluate, start, space, candidate.curvature, tol, steps
             )
         if stage is not self._stages[-1] and not candidate.has_signal and candidate.point:
-            baseline = float(loss_of(stage.objective, None))
+            baseline = float(stage.objective.baseline(candidate.point.predictions))
             candidate.has_signal = candidate.point.loss <= _SIGNAL * baseline
 
     def _penalty(self, space: Space, stage: Stage, point: Numbers) -> tuple[Numbers, Numbers]:
@@ -224,7 +234,11 @@ class Search:
         space = candidate.space
         values = space.values(point)
         model = replace(space.model, values)
-        (loss, predictions), slopes = on_host(_value_and_gradient(values, model, stage.objective))
+        objective = stage.objective
+        if candidate.starts is not None:
+            objective = dataclasses.replace(objective, starts=candidate.starts)
+        (loss, (predictions, starts)), slopes = _value_and_gradient(values, model, objective)
+        predictions, slopes = on_host((predictions, slopes))
         loss, gradient = float(loss), space.gradient(values, slopes)
         penalty, penalty_gradient = self._penalty(space, stage, point)
         row = {
@@ -251,6 +265,7 @@ class Search:
                 self.points.append(Point(model, loss, predictions))
             if trial.merit < candidate.merit:
                 candidate.best, candidate.point = trial, Point(model, loss, predictions)
+                candidate.starts = starts
 
         self._bar.set_postfix(rows=stage.rows, loss=f"{loss:.4g}", refresh=False)
         self._bar.update()

@@ -35,7 +35,14 @@ class Space:
     """
 
     def __init__(
-        self, model: Any, X: np.ndarray, weight: float, ard: bool, fixed: list[str], bounds: Bounds
+        self,
+        model: Any,
+        X: np.ndarray,
+        y: np.ndarray,
+        weight: float,
+        ard: bool,
+        fixed: list[str],
+        bounds: Bounds,
     ) -> None:
         self.model = model
         self.axes: list[Axis] = []
@@ -48,7 +55,7 @@ class Space:
         ranges: dict[str, Range] = {}
         for _ in range(_DEPENDENCY_DEPTH if isinstance(model, Tunable) else 0):
             starts = {name: ranges[name].start for name in free if name in ranges}
-            ranges = replace(model, starts).ranges(X, weight, ard=ard)
+            ranges = replace(model, starts).ranges(X, y, weight, ard=ard)
 
         columns, size = [np.empty((4, 0))], 0
         for name, found in free.items():

@@ -91,14 +91,17 @@ def tune(
     if not models:
         raise ValueError("model is an empty list: there is nothing to tune.")
     options = Options(ard, fixed, bounds, optimizer, max_steps, tol, seed, callback, progress)
-    X, y, weight = _host_dataset(X, y, sample_weight, dtype)
+    given, (X, y, weight) = y, _host_dataset(X, y, sample_weight, dtype)
     with jax.enable_x64(True):
         problem = Problem.of(
             models, (X, y, weight), cv=cv, groups=groups, objective=objective, loss=loss
         )
         search = Search(models, problem, options).run()
         best, weights = search.best, {} if sample_weight is None else {"sample_weight": weight}
-        fitted = on_host(best.model.fit(X, y, **weights))
+        # A classifier answers in the type of its labels.
+        fitted = on_host(
+            best.model.fit(X, given if hasattr(best.model, "strata") else y, **weights)
+        )
     if search.hit_step_limit:
         warnings.warn(search.message, ConvergenceWarning, stacklevel=2)
     outcome = search.converged, search.at_bounds, search.message

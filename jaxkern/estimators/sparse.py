@@ -1,0 +1,84 @@
+"""A kernel on sparse rows, which are never made dense."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import sparse
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+from jaxkern.hardware import size_class
+from jaxkern.hyperparameters import data
+from jaxkern.inputs import pad_rows
+from jaxkern.kernels import Kernel
+from jaxkern.kernels.dot_product import DotProduct
+from jaxkern.kernels.stationary import Stationary
+from jaxkern.precision import Numbers
+
+# Up to here, a dense matrix product is faster than a sparse one, and the copy is small.
+_FEW_FEATURES = 512
+
+
+def stays_sparse(kernel: Kernel, X: Any) -> bool:
+    """Whether X is wide and sparse, and the kernel needs only its inner products."""
+    is_standard = type(kernel).gram in (Stationary.gram, DotProduct.gram)
+    is_wide = sparse.issparse(X) and X.shape[1] > _FEW_FEATURES
+    return is_wide and is_standard and np.ndim(kernel.gamma) == 0  # type: ignore[attr-defined]
+
+
+class OnSparse(Kernel):
+    """`kernel` on the rows of a CSR matrix, where the one feature of a row is its number."""
+
+    kernel: Stationary | DotProduct
+    csr: tuple[Numbers, Numbers, Numbers] = data()
+    squared_norms: Numbers = data()
+    features: int = eqx.field(static=True)
+
+    is_slow = True
+
+    @classmethod
+    def of(cls, kernel: Any, X: Any) -> "OnSparse":
+        X = sparse.csr_array(X, copy=True)
+        X.sum_duplicates()
+        # Padding lets matrices of similar sizes share compiled code.
+        room, rows = 1 << X.nnz.bit_length(), size_class(X.shape[0])
+        csr = pad_rows(X.data, room, 0), pad_rows(X.indices, room, 0), pad_rows(X.indptr, rows + 1)
+        return cls(kernel, csr, pad_rows(row_norms(X, squared=True), rows), X.shape[1])
+
+    def pair(self, x: Float[Array, " 1"], z: Float[Array, " 1"]) -> Float[Array, ""]:
+        return self.gram(x[None], z[None])[0, 0]
+
+    def gram(self, X: Float[Array, "n 1"], Z: Float[Array, "m 1"]) -> Float[Array, "n m"]:
+        i, j = X[:, 0].astype(np.int32), Z[:, 0].astype(np.int32)
+        shape, features = jax.ShapeDtypeStruct((len(i), len(j)), X.dtype), self.features
+        # The callback's thread may have x64 off, so floats travel to and from it as their bits.
+        values, *structure = self.csr
+        bits = jax.pure_callback(
+            lambda *arguments: _inner_products(features, values.dtype, X.dtype, *arguments),
+            jax.ShapeDtypeStruct((len(i), len(j) * shape.dtype.itemsize // 4), np.uint32),
+            jnp.asarray(values).view(np.uint32),
+            *(jnp.asarray(part, np.int32) for part in (*structure, i, j)),
+            vmap_method="sequential",
+        )
+        norms = jnp.asarray(self.squared_norms, X.dtype)
+        return self._profile(bits.view(X.dtype), norms[i][:, None], norms[j][None])
+
+    def gram_diagonal(self, X: Float[Array, "n 1"]) -> Float[Array, " n"]:
+        norms = jnp.asarray(self.squared_norms, X.dtype)[X[:, 0].astype(np.int32)]
+        return self._profile(norms, norms, norms)
+
+    def _profile(self, inner: Array, x_norm: Array, z_norm: Array) -> Array:
+        if isinstance(self.kernel, Stationary):
+            inner = jnp.maximum(x_norm + z_norm - 2 * inner, 0)
+        return self.kernel.profile(self.kernel.gamma * inner)
+
+
+def _inner_products(features: int, stored: Any, wanted: Any, *arrays: Any) -> np.ndarray:
+    bits, indices, indptr, i, j = map(np.asarray, arrays)
+    values, size = bits.view(stored), indptr[-1]
+    X = sparse.csr_array((values[:size], indices[:size], indptr), (len(indptr) - 1, features))
+    product = safe_sparse_dot(X[i], X[j].T.tocsr(), dense_output=True)
+    return np.ascontiguousarray(product, wanted).view(np.uint32)

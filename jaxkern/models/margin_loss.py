@@ -1,0 +1,48 @@
+"""A smooth stand-in for the error rate of a classifier."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxkern.models.pairs import codes, pairs_of
+
+
+class MarginLoss(eqx.Module):
+    """The logistic loss of held-out margins, pooled over rows and pairs, at its best temperature.
+
+    Fitting the temperature makes the loss indifferent to the scale of the decision values, as
+    the error rate is.
+
+    Attributes:
+        balanced: Whether each class counts equally, however many rows it has.
+    """
+
+    classes: int = eqx.field(static=True)
+    balanced: bool = eqx.field(static=True, default=False)
+
+    def pooled(self, y: Array, decision: Array, weight: Float[Array, " n"]) -> Array:
+        labels = codes(y.reshape(-1))
+        if self.balanced:
+            totals = jax.ops.segment_sum(weight, labels, self.classes)
+            weight = weight / jnp.where(totals > 0, totals, 1)[labels]
+        pair, sign = (jnp.asarray(table)[labels] for table in pairs_of(self.classes))
+        margins = sign * jnp.take_along_axis(decision.reshape(len(y), -1), pair, axis=1)
+        share = (weight / weight.sum() / (self.classes - 1))[:, None]
+        # As in Platt scaling, doubting each label a little keeps the temperature finite.
+        doubt = 1 / (lax.stop_gradient((weight > 0).sum()) * (self.classes - 1) + 2)
+
+        def loss(sharpness: Array, margins: Array = margins) -> Array:
+            logits = sharpness * margins
+            return (share * (jax.nn.softplus(-logits) + doubt.astype(logits.dtype) * logits)).sum()
+
+        def newton(sharpness: Array, margins: Array) -> Array:
+            slope, curvature = jax.value_and_grad(jax.grad(loss))(sharpness, margins)
+            return jnp.maximum(sharpness - slope / jnp.where(curvature > 0, curvature, 1), 0)
+
+        # From zero, Newton's method climbs to the minimum without overshooting it. One last,
+        # differentiated step carries the temperature's share of the second derivative.
+        fixed, zero = lax.stop_gradient(margins), jnp.zeros((), margins.dtype)
+        best = lax.fori_loop(0, 25, lambda _, sharpness: newton(sharpness, fixed), zero)
+        return loss(newton(lax.stop_gradient(best), margins))

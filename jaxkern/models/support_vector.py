@@ -1,0 +1,205 @@
+"""What the support vector machines share: fitting their duals, directly or under a trace."""
+
+import abc
+import warnings
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxkern.hardware import dual_blocks, size_class
+from jaxkern.hyperparameters import Tunable, cast, check_values
+from jaxkern.inputs import pad_rows
+from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.kernels.base import require_kernel
+from jaxkern.linalg.products import Subset
+from jaxkern.models.expansion import cancellation, unless_failed
+from jaxkern.models.svm_fits import SVMFit
+from jaxkern.precision import Numbers, is_tracing, namespace, on_host
+from jaxkern.qp.batch import Solution, solve_on_host, solve_traced, stored
+from jaxkern.qp.problem import Dual
+from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status
+
+# From this many features, looking a kernel value up is much faster than computing it again.
+_MANY_FEATURES = 300
+
+
+class SupportVectorMachine(Tunable):
+    """A model that is the solution of one or more duals.
+
+    Args:
+        tol: Stop when no pair of variables violates the optimality conditions by more.
+        max_steps: The most steps for one dual. The default is far more than scaled data needs.
+        cache_size: Megabytes in which the kernel matrix of wide data may be stored.
+    """
+
+    kernel: Kernel
+    tol: float = eqx.field(default=1e-3, static=True, kw_only=True, converter=float)
+    max_steps: int | None = eqx.field(default=None, static=True, kw_only=True)
+    cache_size: float = eqx.field(default=200, static=True, kw_only=True, converter=float)
+
+    def __check_init__(self) -> None:
+        require_kernel(self.kernel)
+        if not 0 < self.tol < np.inf:
+            raise ValueError(f"tol must be positive, not {self.tol}.")
+        if self.max_steps is not None and not self.max_steps >= 0:
+            raise ValueError(f"max_steps must be None, or 0 or more, not {self.max_steps}.")
+        if not self.cache_size >= 0:
+            raise ValueError(f"cache_size must not be negative, but is {self.cache_size}.")
+
+    def layout(self, y: Numbers, fits: Any = (slice(None),)) -> Any:
+        """What fixes the shapes of the duals, for a fit on each of the subsets `fits`."""
+        return None
+
+    def dual_shape(self, rows: int, layout: Any) -> tuple[int, int]:
+        """How many duals there are, and how many variables each has."""
+        return 1, dual_blocks(rows).rows
+
+    @abc.abstractmethod
+    def _duals(self, y: Numbers, weight: Numbers, used: Numbers, layout: Any) -> Dual:
+        """The stack of duals on the rows in the mask `used`."""
+
+    @abc.abstractmethod
+    def _box(self) -> Numbers:
+        """The factor between a row's weight and its bound."""
+
+    @abc.abstractmethod
+    def _fitted(self, y: Numbers, layout: Any, *fields: Any) -> SVMFit:
+        """The fit, from the fields of an `SVMFit`."""
+
+    def _fit(
+        self, X: Numbers, y: Numbers, weight: Numbers, previous: SVMFit | None, show: bool | None
+    ) -> Any:
+        check_values(self)
+        if is_tracing():
+            return _fit_traced(self, X, y, weight, self.layout(y), previous)
+        fitted = self.solve(X, y, weight, previous, show)
+        if not fitted.info.ok:
+            warnings.warn(unfinished(fitted.info, self.tol), ConvergenceWarning, stacklevel=4)
+        return fitted
+
+    def solve(
+        self, X: Numbers, y: Numbers, weight: Numbers, previous: SVMFit | None, show: bool | None
+    ) -> Any:
+        """The fit to checked NumPy arrays, with x64 on. The caller reports an unfinished one."""
+        layout, (model, previous) = self.layout(y), on_host((self, previous))
+        duals = model._warmed(model._duals(y, weight, weight > 0, layout), previous, len(X))
+        source = model._source(X, duals.rows.shape)
+        solution = solve_on_host(*source, duals, self.tol, self.max_steps, show)
+        if (solution.info.status == Status.OVERFLOW).any():
+            raise KernelOverflowError.of(self.kernel, X.dtype)
+        return on_host(model._expansion(X, y, duals, solution, layout))
+
+    def held_out(
+        self, X: Array, y: Array, weight: Array, folds: Any, layout: Any, starts: Array
+    ) -> tuple[Array, Array]:
+        """Each fold's decision values on its test rows, and the starts for a similar model.
+
+        Args:
+            folds: Its `train` and `test` rows. Those past the end of X are padding.
+            starts: Dual variables over C, for each fold in the shape `dual_shape`.
+        """
+        kernel, rows = self._source(X, (starts.shape[0] * starts.shape[1], starts.shape[2]))
+
+        def run(fold: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            train, test, start = fold
+            used = train < len(X)
+            train, test = (jnp.where(part < len(X), part, part[0]) for part in (train, test))
+            duals = self._duals(y[train], weight[train], used, layout)
+            duals = duals.started_near(start * self._box())
+            source = kernel, jnp.asarray(rows)[train]
+            solution = solve_traced(self.kernel, X[train], duals, self.tol, self.max_steps, source)
+            fitted = self._expansion(X[train], y[train], duals, solution, layout)
+            # A loss has no `info` in which to admit an unfinished solve.
+            decision = unless_failed(fitted.evaluate(X[test]), fitted.info.ok)
+            return decision, jnp.nan_to_num(lax.stop_gradient(solution.a / self._box()))
+
+        return lax.map(run, (folds.train, folds.test, starts))
+
+    def _source(self, X: Numbers, duals: tuple[int, ...]) -> tuple[Kernel, Numbers]:
+        """Where the solver reads the matrix: a stored copy, if that saves work and fits."""
+        count, rows = duals
+        is_slow = X.shape[1] >= _MANY_FEATURES or getattr(self.kernel, "is_slow", False)
+        is_reused = count * rows**2 >= len(X) ** 2 / 2
+        fits = len(X) ** 2 * X.dtype.itemsize <= self.cache_size * 2**20
+        if is_slow and is_reused and fits and not isinstance(self.kernel, Precomputed):
+            return stored(self.kernel, pad_rows(X, size_class(len(X))))
+        return self.kernel, pad_rows(X, dual_blocks(len(X)).rows)
+
+    def _warmed(self, duals: Dual, previous: SVMFit | None, rows: int) -> Dual:
+        """The duals, started from an earlier fit's variables, scaled to the new box."""
+        if previous is None:
+            return duals
+        xp, count = namespace(duals, previous), len(duals.rows)
+        if int(np.prod(previous.coef.shape[1:])) != count:
+            raise ValueError("warm_start is a fit with another number of classes.")
+        coef = previous.coef.reshape(len(previous.coef), count) / previous.C * self._box()
+        slots = xp.minimum(previous.support, rows)
+        by_row = _scatter_add((rows + 1, count), slots, xp.nan_to_num(coef))
+        guess = by_row[duals.rows, xp.arange(count)[:, None]]
+        return duals.started_near(guess.astype(duals.start.dtype))
+
+    def _expansion(self, X: Numbers, y: Numbers, duals: Dual, found: Solution, layout: Any) -> Any:
+        xp, count = namespace(X, duals, found), len(duals.rows)
+        info = Info(found.info.status.max(), found.info.steps.sum(), found.info.gap.max())
+        coef = _scatter_add((len(X), count), (duals.rows, xp.arange(count)[:, None]), found.a)
+        is_support = _scatter_add((len(X),), duals.rows, found.matters.astype(np.int32)) > 0
+        if xp is np:
+            support, size = np.flatnonzero(is_support), is_support.sum()
+        else:
+            support, size = Subset.where(is_support)
+        centers, coef, intercept = xp.asarray(X)[support], coef[support], found.intercept
+        if xp is jnp:
+            is_usable = info.status <= Status.STALLED.value
+            coef, intercept = unless_failed(coef, is_usable), unless_failed(intercept, is_usable)
+        # Outputs are as large as the targets, or for one class as the threshold.
+        scale = xp.maximum(xp.ptp(duals.linear, axis=1) / 2, xp.abs(intercept))
+        rows = dual_blocks(len(X)).rows
+        padded = pad_rows(xp.vstack([centers, X[:1]]), rows + 1), pad_rows(coef, rows + 1, 0)
+        magnified = _cancellation(*padded, scale, self.kernel)
+        per_pair = coef.T, intercept, found.objective, found.info.steps
+        coef, intercept, objective, steps = (part[0] if count == 1 else part for part in per_pair)
+        fields = centers, coef.T, intercept, info, magnified, support, size, objective, steps
+        return self._fitted(y, layout, self.kernel, *fields, self._box())
+
+
+def unfinished(info: Info, tol: float) -> str:
+    cause = "stalled" if info.status == Status.STALLED else "reached its step limit"
+    return (
+        f"The solver {cause} with a gap of {info.gap:.3g}, above tol={tol:g}. Try scaling X, for "
+        "example with StandardScaler, or a smaller C or a larger tol."
+    )
+
+
+_cancellation = eqx.filter_jit(
+    lambda centers, coef, scale, kernel: cancellation(
+        *lax.stop_gradient((centers, coef, scale)), cast(kernel, centers.dtype)
+    )
+)
+
+
+def _scatter_add(shape: tuple[int, ...], index: Any, values: Numbers) -> Numbers:
+    if namespace(index, values) is jnp:
+        return jnp.zeros(shape, values.dtype).at[index].add(values)
+    np.add.at(total := np.zeros(shape, values.dtype), index, values)
+    return total
+
+
+@eqx.filter_jit
+def _fit_traced(
+    model: SupportVectorMachine,
+    X: Array,
+    y: Array,
+    weight: Array,
+    layout: Any,
+    previous: SVMFit | None,
+) -> SVMFit:
+    model = cast(model, X.dtype)
+    weight = unless_failed(weight, (weight >= 0).all() & (model._box() > 0))
+    duals = model._warmed(model._duals(y, weight, jnp.ones(len(X), bool), layout), previous, len(X))
+    source = model._source(X, duals.rows.shape)
+    solution = solve_traced(model.kernel, X, duals, model.tol, model.max_steps, source)
+    return model._expansion(X, y, duals, solution, layout)

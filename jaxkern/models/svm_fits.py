@@ -1,0 +1,106 @@
+"""Fitted support vector machines."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern.hardware import round_up
+from jaxkern.hyperparameters import cast
+from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
+from jaxkern.linalg.products import leading_product
+from jaxkern.models.expansion import Expansion, is_accurate, unless_failed
+from jaxkern.models.pairs import votes
+from jaxkern.precision import Numbers, is_traced, keeps_precision, namespace, on_host
+
+
+class SVMFit(Expansion):
+    """An expansion on the support vectors.
+
+    A traced fit has fixed shapes: it lists every row, the `n_support` support vectors first.
+
+    Attributes:
+        support: The row of X that each centre is.
+        dual_objective: The maximum of the dual, for each pair of classes. It has no derivative.
+        steps: The solver's steps, for each pair of classes.
+        C: The scale of the box, which a warm start needs.
+    """
+
+    support: Numbers
+    n_support: Numbers
+    dual_objective: Numbers
+    steps: Numbers
+    C: Numbers
+
+    @property
+    def dual_coef(self) -> Numbers:
+        """The signed dual variable of each support vector, for each pair of classes."""
+        return self.coef
+
+    def evaluate(self, X: Numbers) -> Numbers:
+        if not is_traced(self.n_support):
+            return super().evaluate(X)
+        X = as_rows(X, "X", self.centers.shape[1])
+        return _evaluate_support(self, in_one_dtype(self.centers, X)[1])
+
+
+@eqx.filter_jit
+def _evaluate_support(fit: SVMFit, X: Array) -> Array:
+    """The expansion, at a cost that follows the traced number of support vectors."""
+    height, width = -(-len(X) // -(-len(X) // 1024)), min(len(fit.centers), 256)
+    size = round_up(len(fit.centers), width)
+    centers, coef = pad_rows(fit.centers, size), pad_rows(fit.coef, size, 0)
+    values = leading_product(
+        cast(fit.kernel, X.dtype).gram,
+        pad_rows(X, round_up(len(X), height)),
+        len(X),
+        centers.astype(X.dtype),
+        fit.n_support,
+        coef.astype(X.dtype),
+        (height, width),
+        skipping=True,
+    )
+    values = values[: len(X)] + jnp.asarray(fit.intercept)[None]
+    return unless_failed(values, is_accurate(fit.cancellation, X.dtype))
+
+
+class ClassifierFit(SVMFit):
+    """A fitted `SVMClassifier`. `labels` holds the caller's label for each class."""
+
+    labels: Numbers
+
+    @keeps_precision
+    def decision_function(self, X: Numbers) -> Numbers:
+        """With two classes, a value that is positive for the second.
+
+        With more, a column for each pair (0, 1), (0, 2), ..., which is positive for the first.
+        """
+        return self.evaluate(X)
+
+    @keeps_precision
+    def predict(self, X: Numbers) -> Numbers:
+        """The label that wins most of its pairs."""
+        decision = self.evaluate(X)
+        xp = namespace(decision, self.labels)
+        found = xp.asarray(on_host(self.labels))[votes(decision, len(self.labels)).argmax(1)]
+        if xp is np or found.dtype == bool:
+            return found
+        # Integers have no NaN with which to mark a failed fit.
+        is_integer = jnp.issubdtype(found.dtype, jnp.integer)
+        marker = jnp.array(jnp.iinfo(found.dtype).max if is_integer else jnp.nan, found.dtype)
+        return jnp.where(jnp.isnan(decision).any(), marker, found)
+
+
+class OneClassFit(SVMFit):
+    """A fitted `OneClass`."""
+
+    @keeps_precision
+    def decision_function(self, X: Numbers) -> Numbers:
+        """A value that is positive inside the learned region."""
+        return self.evaluate(X)
+
+    @keeps_precision
+    def predict(self, X: Numbers) -> Numbers:
+        """1 inside the learned region, and -1 outside."""
+        decision = self.evaluate(X)
+        return namespace(decision).sign(decision) - (decision == 0)

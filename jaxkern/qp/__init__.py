@@ -1,0 +1,1 @@
+"""The dual of every SVM: a box-constrained quadratic programme with one equality."""

@@ -1,0 +1,127 @@
+"""Solve a stack of duals on one data set: from the host, or inside a trace."""
+
+import functools
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxkern.hyperparameters import cast
+from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.linalg.tiles import gram_tiles, untile
+from jaxkern.precision import Numbers
+from jaxkern.progress import progress_bar
+from jaxkern.qp.derivative import differentiable
+from jaxkern.qp.problem import Dual
+from jaxkern.qp.solver import RUNNING, State, advance
+from jaxkern.qp.working_set import Effort
+from jaxkern.status import Info
+
+# About half a second, after which the host can show progress and notice Ctrl-C.
+_WORK_PER_CALL = 5e8
+
+
+class Solution(NamedTuple):
+    """The outcome of each dual. `matters` marks variables that are not zero or may leave it."""
+
+    a: Numbers
+    matters: Numbers
+    intercept: Numbers
+    objective: Numbers
+    info: Info
+
+
+def _solution(dual: Dual, state: State) -> Solution:
+    a, f, info = state.a, state.f, Info(state.status, state.steps, state.gap)
+    return Solution(a, a != 0, dual.intercept(a, f), dual.objective(a, f), info)
+
+
+def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
+    """A limit that no well-scaled problem comes near, unless the caller has one."""
+    default = max(5_000_000, 10_000 * duals.rows.shape[-1])
+    return np.int32(min(default if max_steps is None else max_steps, 2**31 - 2**16))
+
+
+def stored(kernel: Kernel, X: Numbers) -> tuple[Kernel, Numbers]:
+    """The same matrix, computed once. The number of rows must be a size class."""
+    return Precomputed(_gram_matrix(kernel, X)), Precomputed.rows(len(X), X.dtype)
+
+
+@eqx.filter_jit
+def _gram_matrix(kernel: Kernel, X: Array) -> Array:
+    return lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X)))
+
+
+def solve_traced(
+    kernel: Kernel,
+    X: Array,
+    duals: Dual,
+    tol: float,
+    max_steps: int | None,
+    source: tuple[Kernel, Array],
+) -> Solution:
+    """Differentiable solutions. The iteration reads the matrix from `source`."""
+    allowed = Effort(jnp.asarray(step_limit(duals, max_steps)), jnp.array(jnp.inf, X.dtype))
+    source = jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, source)
+
+    def solve(dual: Dual) -> tuple[Solution, Array]:
+        state = advance(*source, dual, State.first(dual), jnp.asarray(tol, X.dtype), allowed)
+        return _solution(dual, state), state.f
+
+    @jax.checkpoint
+    def attach(solved: tuple[Dual, Solution, Array]) -> Solution:
+        dual, found, f = solved
+        a, b, matters = differentiable(kernel, X, dual, found.a, f, found.intercept)
+        return found._replace(a=a, intercept=b, matters=matters)
+
+    return lax.map(attach, (duals, *lax.map(solve, lax.stop_gradient(duals))))
+
+
+def solve_on_host(
+    kernel: Kernel, X: Numbers, duals: Dual, tol: float, max_steps: int | None, show: bool | None
+) -> Solution:
+    """Solutions as NumPy arrays, from bounded calls that run on every core."""
+    arrays, rest = eqx.partition(kernel, eqx.is_array)
+    leaves, structure = jax.tree.flatten(rest)
+    allowed = Effort(step_limit(duals, max_steps), X.dtype.type(_WORK_PER_CALL))
+    shared = jax.device_put((arrays, X, X.dtype.type(tol), allowed))
+    count, is_over = len(duals.rows), threading.Event()
+
+    def solve(index: int) -> Solution | None:
+        dual = Dual(*(part[index] for part in duals))
+        state = State.first(dual)
+        with jax.enable_x64(True):
+            while not is_over.is_set():
+                state, solution = _advance((structure, tuple(leaves)), *shared, dual, state)
+                solution = jax.tree.map(np.asarray, solution)
+                bar.set_postfix(gap=f"{solution.info.gap:.1e}", refresh=False)
+                bar.update(int(solution.info.status != RUNNING))
+                if solution.info.status != RUNNING:
+                    return Solution(*solution)
+        return None
+
+    with progress_bar("fitting", " duals", show, count) as bar:
+        solutions = [solve(0)]  # Alone, so that only one thread compiles.
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            try:
+                solutions += pool.map(solve, range(1, count))
+            finally:
+                is_over.set()
+    return Solution(*jax.tree.map(lambda *parts: np.stack(parts), *solutions))
+
+
+# `filter_jit` would sort the arrays from the rest at every call, which many small duals feel.
+@functools.partial(jax.jit, static_argnums=0)
+def _advance(
+    rest: Any, arrays: Kernel, X: Array, tol: Array, allowed: Effort, dual: Dual, state: State
+) -> tuple[State, Solution]:
+    kernel = cast(eqx.combine(arrays, jax.tree.unflatten(*rest)), X.dtype)
+    state = advance(kernel, X, dual, state, tol, allowed)
+    return state, _solution(dual, state)

@@ -1,0 +1,54 @@
+"""Access to the kernel matrix of a dual, either exactly or quickly in float32."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxkern.hardware import dual_blocks
+from jaxkern.hyperparameters import cast
+from jaxkern.kernels import Kernel
+from jaxkern.linalg.products import Subset, leading_product
+
+T = TypeVar("T")
+
+
+class View(NamedTuple):
+    """Rows for which ``gram(left[i], right[j])`` is the matrix's entry (i, j)."""
+
+    gram: Callable[[Array, Array], Array]
+    left: Array
+    right: Array
+
+    def reordered(self, order: Array) -> "View":
+        """The view with `right` permuted. `left` keeps its numbering."""
+        return self._replace(right=self.right[order])
+
+    def times(self, rows: Array, chosen: Array, v: Array) -> Array:
+        """``K[:rows, chosen] @ v``, at the cost of the entries of v that are not zero."""
+        blocks, used = dual_blocks(len(self.right)), Subset.where(v != 0)
+        tile, left = (blocks.long_side, blocks.short_side), self.left[chosen[used.order]]
+        return leading_product(self.gram, self.right, rows, left, used.size, v[used.order], tile)
+
+
+class Matrix(NamedTuple):
+    """Both views of one matrix."""
+
+    exact: View
+    rough: View
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Float[Array, "n d"]) -> "Matrix":
+        left, right = (part.astype(jnp.float32) for part in kernel.factors(X))
+        return cls(View(kernel.gram, X, X), View(cast(kernel, jnp.float32).combine, left, right))
+
+    def using(self, is_exact: Bool[Array, ""], work: Callable[[View], T]) -> T:
+        return lax.cond(is_exact, lambda: work(self.exact), lambda: work(self.rough))
+
+    def roughness(self, size: Array) -> Array:
+        """The largest error of the rough view, on a sample of the first `size` rows."""
+        rows = jnp.arange(32) * size // 32
+        exact, rough = (view.gram(view.left[rows], view.right[rows]) for view in self)
+        return (jnp.abs(exact - rough) + jnp.finfo(jnp.float32).eps * jnp.abs(exact)).max()

@@ -1,0 +1,92 @@
+"""Second-order sequential minimal optimisation on one block of the dual.
+
+XLA compiles this loop into one function only while its body has no sort, matrix product or
+long reduction. That makes a step take about a microsecond.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+
+def _folded_max(keys: Array) -> Array:
+    """Elementwise halving vectorises on a CPU, where a reduction takes one element at a time."""
+    while len(keys) > 16:
+        keys = jnp.maximum(keys[: len(keys) // 2], keys[len(keys) // 2 :])
+    return keys.max()
+
+
+def _near_argmax(values: Array) -> Array:
+    """Non-negative floats order like their bits, so the index can ride in the lowest ones."""
+    mask = len(values) - 1
+    bits = lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
+    return _folded_max((bits & ~mask) | jnp.arange(mask + 1, dtype=jnp.int32)) & mask
+
+
+def solve_block(
+    K: Float[Array, "q q"],
+    f: Float[Array, " q"],
+    a: Float[Array, " q"],
+    low: Float[Array, " q"],
+    high: Float[Array, " q"],
+    reduction: Array,
+    max_steps: Array,
+) -> tuple[Float[Array, " q"], Array]:
+    """Better values of a, with the same sum, and the number of steps taken.
+
+    It iterates in K's precision, on the change in a, until the gap has shrunk by `reduction`.
+    """
+    # In units where the gap and the largest curvature are one, nothing over- or underflows.
+    bottom = jnp.where(a > low, f, jnp.inf).min()
+    gap = jnp.where(a < high, f, -jnp.inf).max() - bottom
+    unit = jnp.abs(jnp.diag(K)).max()
+    unit = jnp.where(unit > 0, unit, 1)
+    stride = gap / unit
+    scaled = (f - bottom) / gap, (low - a) / stride, (high - a) / stride, reduction
+    slope, least, most, reduction = (part.astype(K.dtype) for part in scaled)
+    change, steps = _iterate(K, 1 / unit, slope, least, most, reduction, max_steps)
+
+    nearly = 1 - 4 * float(jnp.finfo(K.dtype).eps)
+    moved = jnp.where(change >= nearly * most, high, a + stride * change)
+    moved = jnp.where(change == 0, a, jnp.where(change <= nearly * least, low, moved))
+    # Rounding has changed the sum. The variable with the most room makes up for it.
+    excess, room = (moved - a).sum(), jnp.minimum(high - moved, moved - low)
+    is_roomiest = (jnp.arange(len(a)) == room.argmax()) & (room > 0)
+    return jnp.clip(moved - jnp.where(is_roomiest, excess, 0), low, high), steps
+
+
+def _iterate(
+    K: Array, scale: Array, f: Array, low: Array, high: Array, enough: Array, max_steps: Array
+) -> tuple[Array, Array]:
+    index, diagonal = jnp.arange(len(f), dtype=jnp.int32), jnp.diag(K)
+    # The floor serves equal rows, and kernels that are not positive semi-definite.
+    floor = 4 * float(jnp.finfo(K.dtype).eps)
+
+    def at(array: Array, i: Array) -> Array:
+        return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
+
+    def step(state: Any) -> Any:
+        a, f, steps, _ = state
+        i = _near_argmax(jnp.where(a < high, jnp.maximum(f + 2, 1e-3), 0))
+        gain = jnp.where(a > low, jnp.maximum(at(f, i) - f, 0), 0)
+        curvature = jnp.maximum(scale * (at(diagonal, i) + diagonal - 2 * at(K, i)), floor)
+        j = _near_argmax(gain * gain / curvature)
+        room = jnp.minimum(at(high, i) - at(a, i), at(a, j) - at(low, j))
+        length = jnp.minimum(at(gain, j) / at(curvature, j), room)
+        a = a + jnp.where(index == i, length, 0) - jnp.where(index == j, length, 0)
+        f = f - length * scale * (at(K, i) - at(K, j))
+        return a, f, steps + 1, GAP(gain, j)
+
+    def unfinished(state: Any) -> Array:
+        return (state[2] < max_steps) & (state[3] > enough)
+
+    start = jnp.zeros_like(f), f, jnp.int32(0), jnp.array(jnp.inf, jnp.float32)
+    change, _, steps, _ = lax.while_loop(unfinished, step, start)
+    return change, steps
+
+
+def GAP(gain, j):
+    bits = lax.bitcast_convert_type(gain.astype(jnp.float32), jnp.int32)
+    return lax.bitcast_convert_type(_folded_max(bits), jnp.float32)
