@@ -1,15 +1,16 @@
-"""The main job: tune kernel ridge by gradient, beside scikit-learn's grid search."""
+"""The main job: tune kernel ridge and an SVM by gradient, beside scikit-learn's grid search."""
 
 import time
 
 import numpy as np
-from sklearn import kernel_ridge
-from sklearn.datasets import make_friedman1
-from sklearn.metrics import root_mean_squared_error
+from sklearn import kernel_ridge, svm
+from sklearn.datasets import load_digits, make_friedman1
+from sklearn.metrics import accuracy_score, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, train_test_split
-from sklearn.preprocessing import scale
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
 
-from jaxkern.estimators import GradientSearchCV, KernelRidge, KernelRidgeCV
+from jaxkern.estimators import SVC, GradientSearchCV, KernelRidge, KernelRidgeCV
 
 
 def report(name, search, data, measure):
@@ -40,5 +41,16 @@ def ridge():
         report(name, search, data, root_mean_squared_error)
 
 
+def digits():
+    X, y = load_digits(return_X_y=True)
+    data = train_test_split(X, y, test_size=0.25, stratify=y, random_state=0)
+    grid = {"svc__C": np.logspace(-1, 3, 5), "svc__gamma": np.logspace(-4, 0, 5)}
+    print("An RBF SVM on the digits, 5 folds: time, test accuracy, parameters")
+    for search, machine in [(GridSearchCV, svm.SVC), (GradientSearchCV, SVC)]:
+        pipeline = make_pipeline(StandardScaler(), machine(kernel="rbf"))
+        report(search.__name__, search(pipeline, grid, cv=5, n_jobs=2), data, accuracy_score)
+
+
 if __name__ == "__main__":
     ridge()
+    digits()

@@ -70,20 +70,15 @@ class DualBlocks(NamedTuple):
 
 def dual_blocks(rows: int) -> DualBlocks:
     """Loops run only over the rows in use, so these size classes can be coarse."""
-    rows = max(32, 1 << (rows - 1).bit_length()) if rows <= 512 else rows
-    long_side = min(rows, 512 if rows <= 2048 else 1024 if rows <= 8192 else LONG)
+    if rows <= 512 or not on_cpu():
+        rows = max(32, 1 << (rows - 1).bit_length())
     if not on_cpu():
-        rows = 1 << (rows - 1).bit_length()
         return DualBlocks(rows, min(rows, 1024), min(rows, 65536), min(rows, 512))
-    return DualBlocks(
-        round_up(rows, long_side),
-        min(rows, SMALLQ if rows <= QROWS else BIGQ),
-        long_side,
-        min(rows, SHORT),
-    )
-
-
-LONG, SHORT, SMALLQ, BIGQ, QROWS = 2048, 64, 256, 512, 4096
+    if rows <= 4096:
+        long_side = min(rows, 512 if rows <= 2048 else 1024)
+        return DualBlocks(round_up(rows, long_side), min(rows, 256), long_side, min(rows, 64))
+    long_side = 1024 if rows <= 8192 else 2048
+    return DualBlocks(round_up(rows, long_side), 1024, long_side, 128)
 
 
 def memory_limit() -> float:

@@ -60,6 +60,10 @@ class Tunable(eqx.Module):
                 value = _checked(field.name, value, field.metadata)
                 object.__setattr__(self, field.name, value)
 
+    def __hash__(self) -> int:
+        """Arrays have no hash, but `jax.jit(kernel)` needs one. Equality still compares them."""
+        return hash(type(self))
+
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """Starts and bounds that suit the data, by name. Those left out centre on their value.
 

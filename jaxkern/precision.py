@@ -66,6 +66,23 @@ def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
+class precise_method:
+    """`keeps_precision` for a method, whose bound form can be passed to `jax.jit` as it is.
+
+    Equinox would bind it to an object that hashes the module's arrays, which `jax.jit` refuses.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = keeps_precision(function)
+
+    def __get__(self, module: Any, owner: Any = None) -> Any:
+        if module is None:
+            return self.function
+        bound = jax.tree_util.Partial(self.function, module)
+        bound.__doc__ = self.function.__doc__
+        return bound
+
+
 def _deliver(leaf: Any) -> Any:
     if not eqx.is_array(leaf):
         return leaf

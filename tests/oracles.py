@@ -55,3 +55,24 @@ def assert_gradient(function, arguments, rtol=1e-5, step=1e-6):
         )
         difference = (ahead - behind) / (2 * step)
         np.testing.assert_allclose(np.sum(slope * direction), difference, rtol, 1e-9)
+
+
+def blobs(n, classes=2, d=3, spread=1.0, seed=0):
+    """Overlapping classes around fixed centres."""
+    rng, centres = np.random.default_rng(seed), np.random.default_rng(9).normal(size=(classes, d))
+    labels = rng.permutation(n) % classes
+    return centres[labels] + spread * rng.normal(size=(n, d)), labels
+
+
+def violation(K, a, linear, low, high, epsilon=0.0):
+    """LIBSVM's stopping measure, for signed dual variables that must be feasible."""
+    assert (a >= low).all() and (a <= high).all()
+    f = linear - K @ a
+    up, down = f - epsilon * np.where(a >= 0, 1, -1), f - epsilon * np.where(a > 0, 1, -1)
+    return up[a < high].max() - down[a > low].min()
+
+
+def all_duals(support, coef, n):
+    a = np.zeros(n)
+    a[support] = np.ravel(coef)
+    return a

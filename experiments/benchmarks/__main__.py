@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import ridge
+from experiments.benchmarks import ridge, svm, svm_tuning
 from experiments.benchmarks.datasets import Library
 
-TABLES = ridge.TABLES
+TABLES = ridge.TABLES | svm.TABLES | svm_tuning.TABLES
 
 
 def main():

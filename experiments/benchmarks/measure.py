@@ -25,6 +25,12 @@ def warm(function, *arguments, budget=1.5):
     return min(seconds for seconds, _ in runs), runs[-1][1]
 
 
+def best_of_some(function, *arguments):
+    """For a peer, which compiles nothing: one call if that is slow, and otherwise as `warm`."""
+    seconds, result = once(function, *arguments)
+    return (seconds, result) if seconds > 0.5 else warm(function, *arguments, budget=0.3)
+
+
 def fresh(function, *arguments):
     """Seconds for a first call in a new process, and the bytes it adds to the peak (on Linux)."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -47,7 +47,7 @@ def read_grid(estimator: Any, param_grid: Any) -> list[Choice]:
         inner = innermost(choice.estimator)[1]
         if not isinstance(inner, KernelEstimator) or is_outlier_detector(inner):
             raise TypeError(
-                "GradientSearchCV needs a kernel estimator (KernelRidge, SVC or SVR), on its own or "
+                "GradientSearchCV needs a kernel estimator (KernelRidge, SVC or SVR), alone or "
                 f"in a Pipeline or TransformedTargetRegressor, not {inner!r}."
             )
     return choices

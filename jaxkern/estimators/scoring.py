@@ -39,10 +39,9 @@ def _percentage_error(y: Array, prediction: Array) -> Array:
 def loss_for(scoring: Any, y: np.ndarray, weight: np.ndarray, classes: Any) -> Any:
     """The loss that suits a scorer, or None for the model's default."""
     if classes is not None:
-        is_balanced = isinstance(scoring, str) and (
-            scoring.startswith(("balanced", "roc_auc")) or scoring.endswith("macro")
-        )
-        return MarginLoss(len(classes), is_balanced)
+        name = scoring if isinstance(scoring, str) else ""
+        is_balanced = name.startswith(("balanced", "roc_auc")) or name.endswith("macro")
+        return MarginLoss(len(classes), is_balanced, name in ("roc_auc", "average_precision"))
     if scoring in (None, "r2", "explained_variance"):
         return ScaledError.relative(y, weight)
     if scoring in (

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxkern.hardware import block_rows
 from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_rows, in_one_dtype
-from jaxkern.precision import Numbers, is_traced, keeps_precision
+from jaxkern.precision import Numbers, is_traced, precise_method
 from jaxkern.status import KernelOverflowError
 
 
@@ -63,14 +63,14 @@ class Kernel(Tunable):
             )
         return value.reshape(())
 
-    @keeps_precision
+    @precise_method
     def __call__(self, X: Numbers, Z: Numbers = None) -> Numbers:
         """The matrix of ``k(X[i], Z[j])``, with Z = X if it is left out."""
         X = as_rows(X)
         rows = [X] if Z is None else [X, as_rows(Z, "Z", X.shape[1])]
         return self._evaluate(_gram, rows)
 
-    @keeps_precision
+    @precise_method
     def diag(self, X: Numbers) -> Numbers:
         """The values ``k(X[i], X[i])``."""
         return self._evaluate(_diagonal, [as_rows(X)])

@@ -15,6 +15,14 @@ from jaxkern.kernels import Kernel
 from jaxkern.precision import Numbers, matmul
 
 
+def _times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t"]:
+    """``K @ V``, computed in the precision of K."""
+    if V.size > len(V):
+        return matmul(K, V.astype(K.dtype)).astype(V.dtype)
+    # XLA fuses this sum with the kernel, but not a matrix product.
+    return (K * V.reshape(1, -1).astype(K.dtype)).sum(1).reshape(-1, *V.shape[1:]).astype(V.dtype)
+
+
 def kernel_product(
     kernel: Kernel, X: Float[Array, "n d"], Z: Float[Array, "m d"], V: Float[Array, "m t"]
 ) -> Float[Array, "n t"]:
@@ -24,13 +32,18 @@ def kernel_product(
 
     @jax.checkpoint
     def block_product(rows: Array) -> Array:
-        block = kernel.gram(rows, Z)
-        if V.shape[1] == 1:  # XLA fuses this sum with the kernel, but not a matrix product.
-            return (block * V.T).sum(1, keepdims=True)
-        return matmul(block, V)
+        return _times(kernel.gram(rows, Z), V)
 
     blocks = pad_rows(X, round_up(len(X), size)).reshape(-1, size, X.shape[1])
     return jax.lax.map(block_product, blocks).reshape(-1, V.shape[1])[: len(X)]
+
+
+def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:
+    """How much larger the terms of a kernel product are than its results, of size `scale`."""
+    # |k(x, z)| ≤ √(k(x, x) k(z, z)), and independent rounding errors add in squares.
+    diagonal = jnp.abs(lax.stop_gradient(kernel.gram_diagonal(centers)))
+    terms = jnp.linalg.norm(jnp.sqrt(diagonal)[:, None] * coef, axis=0) * jnp.sqrt(diagonal.mean())
+    return (terms / jnp.where(scale > 0, scale, jnp.inf)).max()
 
 
 class Subset(NamedTuple):
@@ -76,8 +89,7 @@ def leading_product(
     zeros = jnp.zeros((height, *V.shape[1:]), V.dtype)
 
     def term(block: Array, j: Array) -> Array:
-        K = gram(centres[j], block)
-        return matmul(weights[j].T.astype(K.dtype), K).T.astype(V.dtype)
+        return _times(gram(block, centres[j]), weights[j])
 
     def block_product(i: Array) -> Array:
         block = blocks[i]

@@ -5,7 +5,6 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array
 
 from jaxkern.hardware import size_class
@@ -13,7 +12,7 @@ from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import kernel_product
-from jaxkern.precision import Numbers, is_tracing, keeps_precision, on_host
+from jaxkern.precision import Numbers, is_tracing, on_host, precise_method
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, KernelOverflowError, SolveError
 
 # Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
@@ -36,7 +35,7 @@ class Expansion(eqx.Module):
     info: Info
     cancellation: Numbers
 
-    @keeps_precision
+    @precise_method
     def predict(self, X: Numbers) -> Numbers:
         """The value of f on each row of X."""
         return self.evaluate(X)
@@ -69,14 +68,6 @@ class Expansion(eqx.Module):
                 f"{fit.cancellation:.0e} times their sum. Scale X, or regularise more."
             )
         return values
-
-
-def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:
-    """An estimate of `Expansion.cancellation`, where each output has the size `scale`."""
-    # |k(x, z)| ≤ √(k(x, x) k(z, z)), and independent rounding errors add in squares.
-    diagonal = jnp.abs(lax.stop_gradient(kernel.gram_diagonal(centers)))
-    terms = jnp.linalg.norm(jnp.sqrt(diagonal)[:, None] * coef, axis=0) * jnp.sqrt(diagonal.mean())
-    return (terms / jnp.where(scale > 0, scale, jnp.inf)).max()
 
 
 def is_accurate(cancellation: Numbers, dtype: Any) -> Numbers:

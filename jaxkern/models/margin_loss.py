@@ -8,6 +8,9 @@ from jaxtyping import Array, Float
 
 from jaxkern.models.pairs import codes, pairs_of
 
+# Sharper than this, the loss would reward differences as small as the solver's tolerance.
+_SHARPEST = 30
+
 
 class MarginLoss(eqx.Module):
     """The logistic loss of held-out margins, pooled over rows and pairs, at its best temperature.
@@ -17,16 +20,20 @@ class MarginLoss(eqx.Module):
 
     Attributes:
         balanced: Whether each class counts equally, however many rows it has.
+        ranking: Whether only the order of two classes' decision values matters, as for ROC AUC.
     """
 
     classes: int = eqx.field(static=True)
     balanced: bool = eqx.field(static=True, default=False)
+    ranking: bool = eqx.field(static=True, default=False)
 
     def pooled(self, y: Array, decision: Array, weight: Float[Array, " n"]) -> Array:
         labels = codes(y.reshape(-1))
         if self.balanced:
             totals = jax.ops.segment_sum(weight, labels, self.classes)
             weight = weight / jnp.where(totals > 0, totals, 1)[labels]
+        if self.ranking and self.classes == 2:
+            decision = decision - jnp.average(decision, weights=weight)
         pair, sign = (jnp.asarray(table)[labels] for table in pairs_of(self.classes))
         margins = sign * jnp.take_along_axis(decision.reshape(len(y), -1), pair, axis=1)
         share = (weight / weight.sum() / (self.classes - 1))[:, None]
@@ -39,7 +46,9 @@ class MarginLoss(eqx.Module):
 
         def newton(sharpness: Array, margins: Array) -> Array:
             slope, curvature = jax.value_and_grad(jax.grad(loss))(sharpness, margins)
-            return jnp.maximum(sharpness - slope / jnp.where(curvature > 0, curvature, 1), 0)
+            return jnp.clip(
+                sharpness - slope / jnp.where(curvature > 0, curvature, 1), 0, _SHARPEST
+            )
 
         # From zero, Newton's method climbs to the minimum without overshooting it. One last,
         # differentiated step carries the temperature's share of the second derivative.

@@ -62,7 +62,7 @@ class Classes(NamedTuple):
 
 def require_two_classes(y: np.ndarray, weight: np.ndarray) -> None:
     if (y[weight > 0] == y[weight.argmax()]).all():
-        raise ValueError("y has only one class with positive weight, and a classifier needs two.")
+        raise ValueError("y has only one class with positive sample_weight, and needs two.")
 
 
 def codes(y: Numbers) -> Numbers:
@@ -71,7 +71,7 @@ def codes(y: Numbers) -> Numbers:
 
 
 def sides(classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The class that a positive and a negative value of each pair stands for, as in scikit-learn."""
+    """For each pair, the class of its positive and of its negative values, as in scikit-learn."""
     first, second = np.triu_indices(classes, 1)
     return (second, first) if classes == 2 else (first, second)
 

@@ -16,10 +16,10 @@ from jaxkern.inputs import as_dataset, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
 from jaxkern.linalg.leave_one_out import loo_residuals
-from jaxkern.linalg.products import kernel_product
+from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.linalg.regularised import System, as_columns, as_folds, largest_diagonal
-from jaxkern.models.expansion import Expansion, cancellation, is_accurate, unless_failed
-from jaxkern.precision import Numbers, is_tracing, keeps_precision, matmul, on_host
+from jaxkern.models.expansion import Expansion, is_accurate, unless_failed
+from jaxkern.precision import Numbers, is_tracing, matmul, on_host, precise_method
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, KernelOverflowError, SolveError, Status
 
 
@@ -49,7 +49,7 @@ class Ridge(Tunable):
         if not isinstance(self.solver, Cholesky | None):
             raise TypeError(f"solver must be None or Cholesky(), not {self.solver!r}.")
 
-    @keeps_precision
+    @precise_method
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Expansion:
         """Solve for the coefficients. A failure raises `SolveError`, or gives NaN if traced."""
         check_values(self)
@@ -65,7 +65,7 @@ class Ridge(Tunable):
                 return self._expansion(X, solution)
         raise self._diagnose(X, weight)
 
-    @keeps_precision
+    @precise_method
     def fit_least_squares(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Expansion:
         """The minimum-norm least-squares solution, for a system that `fit` refuses."""
         X, y, weight = as_dataset(X, y, sample_weight)

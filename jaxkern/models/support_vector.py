@@ -16,7 +16,7 @@ from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg.products import Subset
-from jaxkern.models.expansion import cancellation, unless_failed
+from jaxkern.models.expansion import unless_failed
 from jaxkern.models.svm_fits import SVMFit
 from jaxkern.precision import Numbers, is_tracing, namespace, on_host
 from jaxkern.qp.batch import Solution, solve_on_host, solve_traced, stored
@@ -155,11 +155,7 @@ class SupportVectorMachine(Tunable):
         if xp is jnp:
             is_usable = info.status <= Status.STALLED.value
             coef, intercept = unless_failed(coef, is_usable), unless_failed(intercept, is_usable)
-        # Outputs are as large as the targets, or for one class as the threshold.
-        scale = xp.maximum(xp.ptp(duals.linear, axis=1) / 2, xp.abs(intercept))
-        rows = dual_blocks(len(X)).rows
-        padded = pad_rows(xp.vstack([centers, X[:1]]), rows + 1), pad_rows(coef, rows + 1, 0)
-        magnified = _cancellation(*padded, scale, self.kernel)
+        magnified = found.cancellation.max()
         per_pair = coef.T, intercept, found.objective, found.info.steps
         coef, intercept, objective, steps = (part[0] if count == 1 else part for part in per_pair)
         fields = centers, coef.T, intercept, info, magnified, support, size, objective, steps
@@ -172,13 +168,6 @@ def unfinished(info: Info, tol: float) -> str:
         f"The solver {cause} with a gap of {info.gap:.3g}, above tol={tol:g}. Try scaling X, for "
         "example with StandardScaler, or a smaller C or a larger tol."
     )
-
-
-_cancellation = eqx.filter_jit(
-    lambda centers, coef, scale, kernel: cancellation(
-        *lax.stop_gradient((centers, coef, scale)), cast(kernel, centers.dtype)
-    )
-)
 
 
 def _scatter_add(shape: tuple[int, ...], index: Any, values: Numbers) -> Numbers:

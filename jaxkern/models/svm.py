@@ -13,7 +13,7 @@ from jaxkern.models.margin_loss import MarginLoss
 from jaxkern.models.pairs import Classes, codes, require_two_classes
 from jaxkern.models.support_vector import SupportVectorMachine
 from jaxkern.models.svm_fits import ClassifierFit, OneClassFit, SVMFit
-from jaxkern.precision import Numbers, is_traced, keeps_precision, namespace
+from jaxkern.precision import Numbers, is_traced, namespace, precise_method
 from jaxkern.qp.problem import Dual
 
 
@@ -34,7 +34,7 @@ class SVMClassifier(SupportVectorMachine):
     def __check_init__(self) -> None:
         _require_positive("C", self.C)
 
-    @keeps_precision
+    @precise_method
     def fit(
         self,
         X: Numbers,
@@ -105,7 +105,7 @@ class SVMRegressor(SupportVectorMachine):
     def __check_init__(self) -> None:
         _require_positive("C", self.C)
 
-    @keeps_precision
+    @precise_method
     def fit(
         self,
         X: Numbers,
@@ -151,7 +151,7 @@ class OneClass(SupportVectorMachine):
         if not is_traced(self.nu) and not np.all((self.nu > 0) & (self.nu <= 1)):
             raise ValueError(f"nu must be above 0 and at most 1, not {self.nu}.")
 
-    @keeps_precision
+    @precise_method
     def fit(
         self,
         X: Numbers,

@@ -11,7 +11,7 @@ from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.linalg.products import leading_product
 from jaxkern.models.expansion import Expansion, is_accurate, unless_failed
 from jaxkern.models.pairs import votes
-from jaxkern.precision import Numbers, is_traced, keeps_precision, namespace, on_host
+from jaxkern.precision import Numbers, is_traced, namespace, on_host, precise_method
 
 
 class SVMFit(Expansion):
@@ -69,7 +69,7 @@ class ClassifierFit(SVMFit):
 
     labels: Numbers
 
-    @keeps_precision
+    @precise_method
     def decision_function(self, X: Numbers) -> Numbers:
         """With two classes, a value that is positive for the second.
 
@@ -77,7 +77,7 @@ class ClassifierFit(SVMFit):
         """
         return self.evaluate(X)
 
-    @keeps_precision
+    @precise_method
     def predict(self, X: Numbers) -> Numbers:
         """The label that wins most of its pairs."""
         decision = self.evaluate(X)
@@ -94,12 +94,12 @@ class ClassifierFit(SVMFit):
 class OneClassFit(SVMFit):
     """A fitted `OneClass`."""
 
-    @keeps_precision
+    @precise_method
     def decision_function(self, X: Numbers) -> Numbers:
         """A value that is positive inside the learned region."""
         return self.evaluate(X)
 
-    @keeps_precision
+    @precise_method
     def predict(self, X: Numbers) -> Numbers:
         """1 inside the learned region, and -1 outside."""
         decision = self.evaluate(X)

@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.linalg.products import cancellation
 from jaxkern.linalg.tiles import gram_tiles, untile
 from jaxkern.precision import Numbers
 from jaxkern.progress import progress_bar
@@ -35,12 +36,17 @@ class Solution(NamedTuple):
     matters: Numbers
     intercept: Numbers
     objective: Numbers
+    cancellation: Numbers
     info: Info
 
 
-def _solution(dual: Dual, state: State) -> Solution:
+def _solution(kernel: Kernel, X: Array, dual: Dual, state: State) -> Solution:
     a, f, info = state.a, state.f, Info(state.status, state.steps, state.gap)
-    return Solution(a, a != 0, dual.intercept(a, f), dual.objective(a, f), info)
+    intercept = dual.intercept(a, f)
+    # Outputs are as large as the targets, or for one class as the threshold.
+    scale = jnp.maximum(jnp.ptp(dual.linear) / 2, jnp.abs(intercept))
+    magnified = cancellation(X[dual.rows], a[:, None], scale, kernel)
+    return Solution(a, a != 0, intercept, dual.objective(a, f), magnified, info)
 
 
 def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
@@ -73,7 +79,7 @@ def solve_traced(
 
     def solve(dual: Dual) -> tuple[Solution, Array]:
         state = advance(*source, dual, State.first(dual), jnp.asarray(tol, X.dtype), allowed)
-        return _solution(dual, state), state.f
+        return _solution(*source, dual, state), state.f
 
     @jax.checkpoint
     def attach(solved: tuple[Dual, Solution, Array]) -> Solution:
@@ -99,7 +105,13 @@ def solve_on_host(
         state = State.first(dual)
         with jax.enable_x64(True):
             while not is_over.is_set():
-                state, solution = _advance((structure, tuple(leaves)), *shared, dual, state)
+                state, solution = _advance(
+                    (structure, tuple(leaves)),
+                    bool(np.asarray(state.strikes)),
+                    *shared,
+                    dual,
+                    state,
+                )
                 solution = jax.tree.map(np.asarray, solution)
                 bar.set_postfix(gap=f"{solution.info.gap:.1e}", refresh=False)
                 bar.update(int(solution.info.status != RUNNING))
@@ -118,10 +130,17 @@ def solve_on_host(
 
 
 # `filter_jit` would sort the arrays from the rest at every call, which many small duals feel.
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _advance(
-    rest: Any, arrays: Kernel, X: Array, tol: Array, allowed: Effort, dual: Dual, state: State
+    rest: Any,
+    exact: bool,
+    arrays: Kernel,
+    X: Array,
+    tol: Array,
+    allowed: Effort,
+    dual: Dual,
+    state: State,
 ) -> tuple[State, Solution]:
     kernel = cast(eqx.combine(arrays, jax.tree.unflatten(*rest)), X.dtype)
-    state = advance(kernel, X, dual, state, tol, allowed)
-    return state, _solution(dual, state)
+    state = advance(kernel, X, dual, state, tol, allowed, exact)
+    return state, _solution(kernel, X, dual, state)

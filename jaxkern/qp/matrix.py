@@ -44,7 +44,9 @@ class Matrix(NamedTuple):
         left, right = (part.astype(jnp.float32) for part in kernel.factors(X))
         return cls(View(kernel.gram, X, X), View(cast(kernel, jnp.float32).combine, left, right))
 
-    def using(self, is_exact: Bool[Array, ""], work: Callable[[View], T]) -> T:
+    def using(self, is_exact: bool | Bool[Array, ""], work: Callable[[View], T]) -> T:
+        if isinstance(is_exact, bool):
+            return work(self.exact if is_exact else self.rough)
         return lax.cond(is_exact, lambda: work(self.exact), lambda: work(self.rough))
 
     def roughness(self, size: Array) -> Array:

@@ -18,11 +18,15 @@ def _folded_max(keys: Array) -> Array:
     return keys.max()
 
 
+def _bits(values: Array) -> Array:
+    """Floats that are not negative have the same order as their bits."""
+    return lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
+
+
 def _near_argmax(values: Array) -> Array:
-    """Non-negative floats order like their bits, so the index can ride in the lowest ones."""
+    """The index rides in the lowest bits, which blurs only values that are nearly equal."""
     mask = len(values) - 1
-    bits = lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
-    return _folded_max((bits & ~mask) | jnp.arange(mask + 1, dtype=jnp.int32)) & mask
+    return _folded_max((_bits(values) & ~mask) | jnp.arange(mask + 1, dtype=jnp.int32)) & mask
 
 
 def solve_block(
@@ -77,7 +81,7 @@ def _iterate(
         length = jnp.minimum(at(gain, j) / at(curvature, j), room)
         a = a + jnp.where(index == i, length, 0) - jnp.where(index == j, length, 0)
         f = f - length * scale * (at(K, i) - at(K, j))
-        return a, f, steps + 1, GAP(gain, j)
+        return a, f, steps + 1, lax.bitcast_convert_type(_folded_max(_bits(gain)), jnp.float32)
 
     def unfinished(state: Any) -> Array:
         return (state[2] < max_steps) & (state[3] > enough)
@@ -85,8 +89,3 @@ def _iterate(
     start = jnp.zeros_like(f), f, jnp.int32(0), jnp.array(jnp.inf, jnp.float32)
     change, _, steps, _ = lax.while_loop(unfinished, step, start)
     return change, steps
-
-
-def GAP(gain, j):
-    bits = lax.bitcast_convert_type(gain.astype(jnp.float32), jnp.int32)
-    return lax.bitcast_convert_type(_folded_max(bits), jnp.float32)

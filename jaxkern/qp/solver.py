@@ -22,7 +22,6 @@ from jaxkern.status import Status
 
 RUNNING = -1
 _MOST_STRIKES = 5
-EPOCH, MARGIN = 0.1, 0.0
 
 
 class State(NamedTuple):
@@ -48,6 +47,10 @@ class State(NamedTuple):
     steps: Numbers
     status: Numbers
 
+    @property
+    def is_exact(self) -> Numbers:
+        return self.strikes > 0
+
     @classmethod
     def first(cls, dual: Dual) -> "State":
         xp, a = namespace(dual), dual.start
@@ -58,88 +61,103 @@ class State(NamedTuple):
 
 
 def advance(
-    kernel: Kernel, X: Array, dual: Dual, state: State, tol: Array, allowed: Effort
+    kernel: Kernel,
+    X: Array,
+    dual: Dual,
+    state: State,
+    tol: Array,
+    allowed: Effort,
+    exact: bool | None = None,
 ) -> State:
     """Run until the solve ends, or until this call has done the allowed work.
 
-    `allowed.steps` is for the whole solve.
+    Args:
+        allowed: The steps are for the whole solve.
+        exact: Compile rounds on only this view, and return when the other is needed.
     """
     matrix, numbers = Matrix.of(kernel, X[dual.rows]), jnp.arange(len(state.a), dtype=jnp.int32)
     roughness, is_real = matrix.roughness(dual.size), numbers < dual.size
     diagonal = jnp.where(is_real, jnp.abs(kernel.gram_diagonal(X[dual.rows])), 0)
     # Rounding error on a row grows with its length in feature space.
     length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), 1)
-    scale = jnp.maximum(jnp.abs(dual.linear).max(), tol)
-    is_too_rough = ~(roughness * (dual.high - dual.low).max() < 3 * jnp.maximum(tol, scale / 1000))
+    tolerable = 3 * jnp.maximum(tol, jnp.ptp(dual.linear) / 2000)
+    is_too_rough = ~(roughness * (dual.high - dual.low).max() < tolerable)
 
     def refresh(state: State) -> Array:
         """The gradient, with stale entries updated or doubtful ones recomputed."""
         doubt = 50 * tol + 30 * roughness * length * jnp.sqrt(state.path)
-        is_doubtful = _may_move(*dual.slopes(state.a, state.f), jnp.nan_to_num(doubt, nan=jnp.inf))
+        is_doubtful = _may_move(*dual.slopes(state.a, state.f), doubt) | jnp.isinf(state.path)
         wanted = jnp.where(state.checks_next, is_doubtful, state.stale) & is_real
         rows, v = Subset.where(wanted), jnp.where(state.checks_next, state.a, state.pending)
         product = matrix.using(
-            state.checks_next | is_too_rough | (state.strikes > 0),
+            exact or state.checks_next | state.is_exact,
             lambda view: view.reordered(rows.order).times(rows.size, numbers, v),
         )
         base = jnp.where(state.checks_next, dual.linear, state.f)
         return jnp.where(wanted, base - rows.restore(product), state.f)
 
-    def epoch(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, work = carry
-        a, f, is_check = state.a, refresh(state), state.checks_next
-        up, down = dual.slopes(a, f)
-        found, is_finite = gap(up, down), jnp.isfinite(f + diagonal).all()
-        is_closed, is_exact = found <= tol, is_too_rough | (state.strikes > 0)
-        strikes = state.strikes + (is_check & ~is_closed & (found > state.checked_gap / 2))
-        is_spent, is_stuck = state.steps >= allowed.steps, strikes >= _MOST_STRIKES
-        status = jnp.select(
-            [
-                ~is_finite & (is_exact | is_check),
-                is_check & is_closed,
-                is_check & is_spent,
-                is_check & is_stuck,
-            ],
-            [Status.OVERFLOW, Status.OK, Status.STEP_LIMIT, Status.STALLED],
-            RUNNING,
-        )
-        rests = is_closed | is_spent | is_stuck | ~is_finite
-
-        is_active = _may_move(up, down, MARGIN * found) & is_real
-        active = Subset.where(is_active)
+    def improve(state: State, f: Array, allowed: Effort) -> tuple[State, Array]:
+        """Rounds on the variables that are on the wrong side of the likely intercept, or near."""
+        a, (up, down) = state.a, dual.slopes(state.a, f)
+        is_active = _may_move(up, down, -0.4 * state.gap) & is_real
+        order, size = active = Subset.where(is_active)
         low, high = jnp.where(is_active, dual.low, a), jnp.where(is_active, dual.high, a)
-        order = active.order
-        part = Dual(order, active.size, f[order], low[order], high[order], dual.epsilon, a[order])
-        # On few rows, more epochs would cost more than shrinking again saves.
-        target = jnp.maximum(0.9 * tol, jnp.where(active.size > 1024, EPOCH * found, 0))
-        left = Effort(jnp.where(rests, 0, allowed.steps - state.steps), allowed.work - work)
+        part = Dual(order, size, f[order], low[order], high[order], dual.epsilon, a[order])
+        # Shrink again soon while that may still drop many rows.
+        share = jnp.where(size > jnp.maximum(0.4 * dual.size, 1024), 0.6, 0.02 * (size > 1024))
+        target = jnp.maximum(0.9 * tol, share * state.gap).astype(f.dtype)
         moved, slope, spent, path = matrix.using(
-            is_too_rough | (strikes > 0),
-            lambda view: run_rounds(part, view.reordered(order), part.linear, target, left),
+            state.is_exact if exact is None else exact,
+            lambda view: run_rounds(part, view.reordered(order), part.linear, target, allowed),
         )
         moved = active.restore(moved)
-        failed = ~rests & ((moved == a).all() | ~jnp.isfinite(slope).all())
-        failed |= ~is_finite
-        return State(
+        failed = ~jnp.isfinite(slope).all() | ((allowed.steps > 0) & (moved == a).all())
+        return state._replace(
             a=jnp.where(failed, a, moved),
             f=jnp.where(is_active & ~failed, active.restore(slope), f),
             pending=jnp.where(failed, 0, moved - a),
             stale=~is_active,
             path=jnp.where(failed, jnp.inf, state.path + path),
-            gap=found,
-            checks_next=rests | failed,
-            checked_gap=jnp.where(is_check, found, state.checked_gap),
-            strikes=strikes + failed,
+            checks_next=failed | (allowed.steps == 0),
+            strikes=state.strikes + failed,
             steps=state.steps + spent.steps,
-            status=status.astype(jnp.int32),
-        ), work + spent.work
+        ), spent.work
+
+    def epoch(carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, work = carry
+        f, is_check = refresh(state), state.checks_next
+        found = gap(*dual.slopes(state.a, f))
+        strikes = state.strikes + (is_check & (found > jnp.maximum(tol, state.checked_gap / 2)))
+        # Each of these ends the solve, once an exact check has confirmed it.
+        endings = {
+            Status.OVERFLOW: ~jnp.isfinite(f + diagonal).all(),
+            Status.OK: found <= tol,
+            Status.STEP_LIMIT: state.steps >= allowed.steps,
+            Status.STALLED: strikes >= _MOST_STRIKES,
+        }
+        ending = jnp.select(list(endings.values()), [code.value for code in endings], RUNNING)
+        state = state._replace(
+            gap=found,
+            path=jnp.where(endings[Status.OVERFLOW], jnp.inf, state.path),
+            checked_gap=jnp.where(is_check, found, state.checked_gap),
+            strikes=strikes,
+            status=jnp.where(is_check, ending, RUNNING).astype(jnp.int32),
+        )
+        steps = jnp.where(ending == RUNNING, allowed.steps - state.steps, 0)
+        state, spent = improve(state, f, Effort(steps, allowed.work - work))
+        return state, work + spent
 
     def goes_on(carry: tuple[State, Array]) -> Array:
-        return (carry[0].status == RUNNING) & (carry[1] < allowed.work)
+        state, work = carry
+        has_view = True if exact is None else state.is_exact == exact
+        return (state.status == RUNNING) & (work < allowed.work) & has_view
 
+    state = state._replace(strikes=jnp.maximum(state.strikes, is_too_rough))
     return lax.while_loop(goes_on, epoch, (state, jnp.zeros_like(allowed.work)))[0]
 
 
 def _may_move(up: Array, down: Array, margin: Array) -> Array:
     """Whether each variable is in a violating pair, or would be if f moved by `margin`."""
-    return ~((up + margin < down.min()) & (down - margin > up.max()))
+    # Past the optimum these two swap, and the rows that set them still define the intercept.
+    bottom, top = jnp.minimum(down.min(), up.max()), jnp.maximum(down.min(), up.max())
+    return ~((up + margin < bottom) & (down - margin > top))

@@ -13,7 +13,8 @@ from jaxkern.qp.smo import solve_block
 
 # Work is counted in about nanoseconds of one CPU. It only paces returns to the host.
 _WORK_PER_ENTRY, _WORK_PER_FEATURE, _WORK_PER_STEP_AND_ROW = 0.5, 0.01, 2.0
-REDUCE = 0.1
+# A block is solved until its gap has fallen to this share.
+_REDUCTION = 0.1
 
 
 class Effort(NamedTuple):
@@ -50,7 +51,7 @@ def run_rounds(
             old,
             jnp.where(is_positive, 0, dual.low[chosen]),
             jnp.where(is_positive, dual.high[chosen], 0),
-            jnp.maximum(REDUCE, target / (top - bottom) / 2),
+            jnp.maximum(_REDUCTION, target / (top - bottom) / 2),
             jnp.minimum(allowed.steps - spent.steps, 20 * size).astype(jnp.int32),
         )
         change = new - old

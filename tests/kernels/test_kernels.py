@@ -53,7 +53,7 @@ class TestContract:
 
     def test_float32_under_jit_and_vmap(self, kernel, oracle):
         batch = np.stack([self.X, 2 * self.X]).astype(np.float32)
-        K = jax.jit(jax.vmap(lambda X: kernel(X)))(batch)
+        K = jax.vmap(jax.jit(kernel))(batch)
         assert K.dtype == np.float32
         assert_allclose(K[1], oracle(2 * self.X, 2 * self.X), 1e-4, 1e-4)
 

@@ -94,7 +94,7 @@ def test_failure_raises_directly_and_is_nan_when_traced(model, X, message):
 def test_float64_fit_that_float32_cannot_evaluate_is_nan():
     fitted = jk.Ridge(jk.RBF(0.01), 1e-9).fit(X, y)
     assert np.isfinite(fitted.predict(QUERIES)).all()
-    assert np.isnan(jax.jit(lambda X: fitted.predict(X))(QUERIES)).all()
+    assert np.isnan(jax.jit(fitted.predict)(QUERIES)).all()
 
 
 def test_precision_follows_the_input():

@@ -1,0 +1,98 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
+from sklearn import svm
+from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxkern as jk
+from jaxkern.estimators import SVC, SVR, GradientSearchCV
+from jaxkern.selection.folds import make_splits
+from tests.oracles import assert_gradient, blobs, rmse, wave
+
+X, LABELS = blobs(150, 3)
+MODEL = jk.SVMClassifier(jk.RBF(0.4), 2.0, n_classes=3, tol=1e-11)
+
+
+def test_loss_equals_refits():
+    splits, weight = list(StratifiedKFold(4).split(X, LABELS)), np.linspace(0.2, 2, 150)
+    peer = svm.SVC(C=2, gamma=0.4, tol=1e-9, decision_function_shape="ovo")
+    options = {"cv": splits, "params": {"sample_weight": weight}, "method": "decision_function"}
+    decision = cross_val_predict(peer, X, LABELS, **options)
+    found = jk.cv_predict(MODEL, X, LABELS, splits, sample_weight=weight)
+    assert_allclose(found, decision, atol=1e-5)
+    signs = np.array([[1, 1, 0], [-1, 0, 1], [0, -1, -1]])[LABELS]
+    margins = (signs * decision)[signs != 0].reshape(-1, 2)
+
+    def loss(t):
+        return np.average((np.logaddexp(0, -t * margins) + t * margins / 302).mean(1), 0, weight)
+
+    found = jk.cv_loss(MODEL, X, LABELS, splits, sample_weight=weight)
+    assert_allclose(found, minimize_scalar(loss).fun, 1e-5)
+
+
+def test_gradient_and_traced_labels(x64):
+    weight = np.linspace(0.2, 2, 150)
+    function = lambda a: jk.cv_loss(a[0], a[1], LABELS, 3, sample_weight=a[2])  # noqa: E731
+    assert_gradient(function, (MODEL, X, weight), 1e-4)
+    assert_allclose(jax.jit(jk.cv_loss)(MODEL, X, LABELS), jk.cv_loss(MODEL, X, LABELS), 1e-8)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(100) // 2])
+def test_folds_are_stratified(groups):
+    rare = (np.arange(100) % 20 == 0).astype(int)
+    assert [rare[test].sum() for _, test in make_splits(5, 100, groups, rare)] == [1] * 5
+
+
+def test_tune_matches_a_grid_of_its_loss():
+    model = jk.SVMClassifier(jk.RBF(1e4))
+    result = jk.tune(model, 1e3 * X, LABELS)
+    grid = {"C": [0.1, 1, 10, 100], "kernel__gamma": np.logspace(-9, -6, 4)}
+    assert result.loss <= 1.02 * jk.loss_surface(model, 1e3 * X, LABELS, grid).min()
+    assert result.fitted.predict(1e3 * X).dtype.kind == "i"
+
+
+def test_tune_regression_in_any_units():
+    X, y = wave(150)
+    X_test, y_test = wave(300, seed=1)
+    result = jk.tune(jk.SVMRegressor(jk.RBF()), X, 1e4 * y, ard=True)
+    assert result.model.kernel.gamma.argmin() == 1
+    assert rmse(result.fitted.predict(X_test) / 1e4, y_test) < 0.2
+
+
+NAMES = np.array(["ant", "bee", "cat"])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "scoring"),
+    [
+        (make_pipeline(StandardScaler(), SVC()), NAMES[LABELS], None),
+        (SVC(class_weight="balanced"), NAMES[LABELS // 2], "balanced_accuracy"),
+        (SVC(class_weight={1: 3}), LABELS // 2, "f1"),
+        (SVC(), NAMES[(LABELS == 0) * 1], "roc_auc"),
+        (SVR(), X[:, 0] ** 2 + LABELS, "neg_mean_absolute_error"),
+    ],
+)
+def test_best_score_equals_cross_validation(estimator, y, scoring):
+    search = GradientSearchCV(estimator, cv=5, scoring=scoring).fit(X, y)
+    expected = cross_val_score(search.best_estimator_, X, y, cv=5, scoring=scoring).mean()
+    assert_allclose(search.best_score_, expected, atol=2e-3)
+
+
+def test_finds_one_percent_of_positives():
+    def sample(seed):
+        X, y = np.random.default_rng(seed).normal(size=(1000, 3)), np.arange(1000) < 10
+        return np.where(y[:, None], X / 4 + [2.5, 0, 0], X), y
+
+    X_test, y_test = sample(1)
+    assert GradientSearchCV(SVC()).fit(*sample(0)).predict(X_test)[y_test].mean() >= 0.5
+
+
+def test_class_with_fewer_rows_than_folds():
+    labels = np.r_[3, LABELS[1:]]
+    with pytest.warns(UserWarning, match="least populated class"):
+        search = GradientSearchCV(SVC(), {"C": [0.1, 10]}, cv=5).fit(X, labels)
+    assert list(search.classes_) == [0, 1, 2, 3] and search.best_score_ > 0.5
