@@ -27,6 +27,13 @@ class Precomputed(Kernel):
         return self.gram(x[None], z[None])[0, 0]
 
     def gram(self, X: Float[Array, "n 1"], Z: Float[Array, "m 1"]) -> Float[Array, "n m"]:
-        # A row number past the matrix gives NaN, where indexing would clamp it.
-        at = jnp.asarray(self.matrix).at[X.astype(np.int32), Z.T.astype(np.int32)]
-        return at.get(mode="fill").astype(X.dtype)
+        i, j, matrix = X[:, 0].astype(int), Z[:, 0].astype(int), jnp.asarray(self.matrix)
+        values = matrix.ravel().take(i[:, None] * matrix.shape[1] + j[None], mode="clip")
+        return jnp.where((i < matrix.shape[0])[:, None] & (j < matrix.shape[1])[None], values.astype(X.dtype), jnp.nan)
+
+    def gram_diagonal(self, X: Float[Array, "n 1"]) -> Float[Array, " n"]:
+        return jnp.diagonal(self.matrix).take(X[:, 0].astype(np.int32)).astype(X.dtype)
+
+    def combine(self, left: Float[Array, "n 1"], right: Float[Array, "m 1"]) -> Float[Array, "n m"]:
+        # A solver's `right` is the short side, and reading along a few rows stays in cache.
+        return self.gram(right, left).T

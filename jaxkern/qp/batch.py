@@ -97,21 +97,17 @@ def solve_on_host(
     arrays, rest = eqx.partition(kernel, eqx.is_array)
     leaves, structure = jax.tree.flatten(rest)
     allowed = Effort(step_limit(duals, max_steps), X.dtype.type(_WORK_PER_CALL))
-    shared = jax.device_put((arrays, X, X.dtype.type(tol), allowed))
     count, is_over = len(duals.rows), threading.Event()
+    blank = State.first(Dual(*(part[0] for part in duals)))
+    *shared, blank = jax.device_put((arrays, X, X.dtype.type(tol), allowed, duals, blank))
 
     def solve(index: int) -> Solution | None:
-        dual = Dual(*(part[index] for part in duals))
-        state = State.first(dual)
+        state, exact = blank, False
         with jax.enable_x64(True):
             while not is_over.is_set():
-                state, solution = _advance(
-                    (structure, tuple(leaves)),
-                    bool(np.asarray(state.strikes)),
-                    *shared,
-                    dual,
-                    state,
-                )
+                call = np.array([index, state is blank], np.int32)
+                state, solution = _advance((structure, tuple(leaves)), exact, *shared, call, state)
+                exact = bool(np.asarray(state.strikes))
                 solution = jax.tree.map(np.asarray, solution)
                 bar.set_postfix(gap=f"{solution.info.gap:.1e}", refresh=False)
                 bar.update(int(solution.info.status != RUNNING))
@@ -132,15 +128,11 @@ def solve_on_host(
 # `filter_jit` would sort the arrays from the rest at every call, which many small duals feel.
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _advance(
-    rest: Any,
-    exact: bool,
-    arrays: Kernel,
-    X: Array,
-    tol: Array,
-    allowed: Effort,
-    dual: Dual,
-    state: State,
+    rest: Any, exact: bool, arrays: Kernel, X: Array, tol: Array, allowed: Effort, duals: Dual, call: Array, state: State
 ) -> tuple[State, Solution]:
+    """Go on with dual number `call[0]`, or start it if `call[1]`. The rest stays on the device."""
     kernel = cast(eqx.combine(arrays, jax.tree.unflatten(*rest)), X.dtype)
+    dual = Dual(*(part[call[0]] for part in duals))
+    state = jax.tree.map(functools.partial(jnp.where, call[1]), State.first(dual), state)
     state = advance(kernel, X, dual, state, tol, allowed, exact)
     return state, _solution(kernel, X, dual, state)

@@ -23,10 +23,21 @@ def _bits(values: Array) -> Array:
     return lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
 
 
+def packed(values: Array) -> Array:
+    """Keys for a near argmax along the first axis, which is slow on a CPU where a max is fast.
+
+    The index rides in the lowest bits, and so blurs only values that are nearly equal.
+    """
+    bits = _bits(values)
+    return bits - index_of(bits, len(values)) + lax.broadcasted_iota(jnp.int32, values.shape, 0)
+
+
+def index_of(keys: Array, length: int) -> Array:
+    return keys & ((1 << (length - 1).bit_length()) - 1)
+
+
 def _near_argmax(values: Array) -> Array:
-    """The index rides in the lowest bits, which blurs only values that are nearly equal."""
-    mask = len(values) - 1
-    return _folded_max((_bits(values) & ~mask) | jnp.arange(mask + 1, dtype=jnp.int32)) & mask
+    return index_of(_folded_max(packed(values)), len(values))
 
 
 def solve_block(

@@ -104,21 +104,23 @@ def advance(
         low, high = jnp.where(is_active, dual.low, a), jnp.where(is_active, dual.high, a)
         part = Dual(order, size, f[order], low[order], high[order], dual.epsilon, a[order])
         # Shrink again soon while that may still drop many rows.
-        share = jnp.where(size > jnp.maximum(0.4 * dual.size, 1024), 0.6, 0.02 * (size > 1024))
+        may_drop = size > 0.4 * dual.size
+        cases = [size <= 1024, ~may_drop, size <= 4096]
+        share = jnp.select(cases, [0.0, 0.02, 0.1], 0.6)
         target = jnp.maximum(0.9 * tol, share * state.gap).astype(f.dtype)
         moved, slope, spent, path = matrix.using(
             state.is_exact if exact is None else exact,
             lambda view: run_rounds(part, view.reordered(order), part.linear, target, allowed),
         )
         moved = active.restore(moved)
-        failed = ~jnp.isfinite(slope).all() | ((allowed.steps > 0) & (moved == a).all())
+        failed = ~jnp.isfinite(slope).all() | (moved == a).all()
         return state._replace(
             a=jnp.where(failed, a, moved),
             f=jnp.where(is_active & ~failed, active.restore(slope), f),
             pending=jnp.where(failed, 0, moved - a),
             stale=~is_active,
             path=jnp.where(failed, jnp.inf, state.path + path),
-            checks_next=failed | (allowed.steps == 0),
+            checks_next=failed,
             strikes=state.strikes + failed,
             steps=state.steps + spent.steps,
         ), spent.work
@@ -143,8 +145,9 @@ def advance(
             strikes=strikes,
             status=jnp.where(is_check, ending, RUNNING).astype(jnp.int32),
         )
-        steps = jnp.where(ending == RUNNING, allowed.steps - state.steps, 0)
-        state, spent = improve(state, f, Effort(steps, allowed.work - work))
+        left = Effort(allowed.steps - state.steps, allowed.work - work)
+        resting = state._replace(f=f, pending=jnp.zeros_like(f), checks_next=jnp.array(True)), 0 * work
+        state, spent = lax.cond(ending == RUNNING, lambda: improve(state, f, left), lambda: resting)
         return state, work + spent
 
     def goes_on(carry: tuple[State, Array]) -> Array:

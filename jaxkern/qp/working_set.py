@@ -9,7 +9,7 @@ from jaxtyping import Array
 from jaxkern.hardware import dual_blocks
 from jaxkern.qp.matrix import View
 from jaxkern.qp.problem import Dual, gap
-from jaxkern.qp.smo import solve_block
+from jaxkern.qp.smo import index_of, packed, solve_block
 
 # Work is counted in about nanoseconds of one CPU. It only paces returns to the host.
 _WORK_PER_ENTRY, _WORK_PER_FEATURE, _WORK_PER_STEP_AND_ROW = 0.5, 0.01, 2.0
@@ -76,11 +76,13 @@ def _worst_violators(up: Array, down: Array, kept: Array) -> Array:
     Each strided bucket gives its best row of each kind. It has two kept rows and at least four
     in all, so no row is chosen twice.
     """
-    buckets, lowest = len(kept) // 2, jnp.finfo(up.dtype).min
+    buckets, top, bottom = len(kept) // 2, up.max(), down.min()
 
-    def winners(score: Array, taken: Array) -> Array:
-        score = jnp.maximum(score, lowest).at[taken].set(-jnp.inf).reshape(-1, buckets)
-        return lax.argmax(score, 0, jnp.int32) * buckets + jnp.arange(buckets, dtype=jnp.int32)
+    def winners(shortfall: Array, taken: Array) -> Array:
+        merit = 1 / (1 + shortfall / (top - bottom))
+        keys = packed(merit.reshape(-1, buckets)).reshape(-1).at[taken].set(-1)
+        place = index_of(keys.reshape(-1, buckets).max(0), len(up) // buckets)
+        return place * buckets + jnp.arange(buckets, dtype=jnp.int32)
 
-    to_raise = winners(up, kept)
-    return jnp.concatenate([to_raise, winners(-down, jnp.concatenate([kept, to_raise]))])
+    to_raise = winners(top - up, kept)
+    return jnp.concatenate([to_raise, winners(down - bottom, jnp.concatenate([kept, to_raise]))])
