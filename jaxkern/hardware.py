@@ -49,7 +49,7 @@ def size_class(rows: int) -> int:
 
 def block_rows(columns: int) -> int:
     """How many kernel rows to hold at once: on a CPU, about what stays in cache."""
-    entries = 2**19 if on_cpu() else 2**26
+    entries = 2**20 if on_cpu() else 2**26
     return max(8, 1 << (max(entries // columns, 1).bit_length() - 1))
 
 

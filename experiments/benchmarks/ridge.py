@@ -59,13 +59,14 @@ def by_optuna(X, y):
 def _tuning(library, rows, methods):
     """Each method's speed-up over the grid, and its test RMSE over the grid's."""
     columns = [f"{name} {figure}" for name in methods for figure in ("×", "RMSE ratio")]
-    table = Table("set", "grid s", "`tune` first call ×", *columns)
+    first_call = ["`tune` first call ×"] * (by_tune in methods.values())
+    table = Table("set", "grid s", *first_call, *columns)
     for name, raw in library.splits(classes=False, least=rows, most=rows):
         split = raw.standardised()
         by_grid(split.X[:50], split.y[:50])  # Starts the workers.
         grid_seconds, grid = once(by_grid, split.X, split.y)
         grid_error = root_mean_squared_error(split.y_test, grid.predict(split.X_test))
-        cells = [grid_seconds, grid_seconds / fresh(by_tune, split.X, split.y)[0]]
+        cells = [grid_seconds, *(grid_seconds / fresh(by_tune, *split[:2])[0] for _ in first_call)]
         for method in methods.values():
             X, y, X_test, y_test = raw if method is by_preset else split
             seconds, model = (once if method in (by_himalaya, by_optuna) else warm)(method, X, y)
@@ -76,7 +77,8 @@ def _tuning(library, rows, methods):
 
 
 OURS = {"`tune`": by_tune, "`GradientSearchCV`": by_gradient}
-OTHERS = {"`KernelRidgeCV`": by_preset, "himalaya": by_himalaya, "Optuna": by_optuna}
+PRESET = {"`KernelRidgeCV`": by_preset}
+PEERS = {"himalaya": by_himalaya, "Optuna": by_optuna}
 
 
 def _generated(rows):
@@ -127,7 +129,8 @@ def operations(library):
 
 
 TABLES = {
-    "ridge-tuning-2000": lambda library: _tuning(library, 2000, OURS | OTHERS),
+    "ridge-tuning-2000": lambda library: _tuning(library, 2000, OURS | PRESET),
+    "ridge-tuning-peers": lambda library: _tuning(library, 2000, PEERS),
     "ridge-tuning-4000": lambda library: _tuning(library, 4000, OURS),
     "ridge-operations": operations,
 }

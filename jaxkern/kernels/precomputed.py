@@ -29,7 +29,11 @@ class Precomputed(Kernel):
     def gram(self, X: Float[Array, "n 1"], Z: Float[Array, "m 1"]) -> Float[Array, "n m"]:
         i, j, matrix = X[:, 0].astype(int), Z[:, 0].astype(int), jnp.asarray(self.matrix)
         values = matrix.ravel().take(i[:, None] * matrix.shape[1] + j[None], mode="clip")
-        return jnp.where((i < matrix.shape[0])[:, None] & (j < matrix.shape[1])[None], values.astype(X.dtype), jnp.nan)
+        return jnp.where(
+            (i < matrix.shape[0])[:, None] & (j < matrix.shape[1])[None],
+            values.astype(X.dtype),
+            jnp.nan,
+        )
 
     def gram_diagonal(self, X: Float[Array, "n 1"]) -> Float[Array, " n"]:
         return jnp.diagonal(self.matrix).take(X[:, 0].astype(np.int32)).astype(X.dtype)

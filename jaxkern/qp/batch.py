@@ -128,7 +128,15 @@ def solve_on_host(
 # `filter_jit` would sort the arrays from the rest at every call, which many small duals feel.
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _advance(
-    rest: Any, exact: bool, arrays: Kernel, X: Array, tol: Array, allowed: Effort, duals: Dual, call: Array, state: State
+    rest: Any,
+    exact: bool,
+    arrays: Kernel,
+    X: Array,
+    tol: Array,
+    allowed: Effort,
+    duals: Dual,
+    call: Array,
+    state: State,
 ) -> tuple[State, Solution]:
     """Go on with dual number `call[0]`, or start it if `call[1]`. The rest stays on the device."""
     kernel = cast(eqx.combine(arrays, jax.tree.unflatten(*rest)), X.dtype)

@@ -146,7 +146,10 @@ def advance(
             status=jnp.where(is_check, ending, RUNNING).astype(jnp.int32),
         )
         left = Effort(allowed.steps - state.steps, allowed.work - work)
-        resting = state._replace(f=f, pending=jnp.zeros_like(f), checks_next=jnp.array(True)), 0 * work
+        resting = (
+            state._replace(f=f, pending=jnp.zeros_like(f), checks_next=jnp.array(True)),
+            0 * work,
+        )
         state, spent = lax.cond(ending == RUNNING, lambda: improve(state, f, left), lambda: resting)
         return state, work + spent
 

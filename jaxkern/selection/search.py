@@ -28,6 +28,8 @@ _PULL = 2.0
 # Above this share of the loss of a constant, a subsample shows no signal, and the scan for a
 # start is repeated on more rows.
 _SIGNAL = 0.95
+# An SVM's loss is only piecewise smooth, and a shorter step measures its kinks, not its curvature.
+_KINK_STEP = 0.3
 # A tighter tolerance than this needs exact gradients.
 _SKETCH_TOLERANCE = 1e-4
 
@@ -191,7 +193,12 @@ class Search:
         """Carry a candidate from its best point so far to its best on this stage."""
         options, space, carried = self._options, candidate.space, candidate.best
         evaluate = functools.partial(self._evaluate, candidate, stage)
+        is_kinked = getattr(stage.objective, "starts", None) is not None
         candidate.best = candidate.point = candidate.starts = None
+        if is_kinked:
+            candidate.curvature[:] = [
+                pair for pair in candidate.curvature if np.abs(pair[0]).max() > _KINK_STEP
+            ]
         if carried is not None:
             evaluate(carried.point)
         if candidate.best is None or not (candidate.has_signal or self._is_stopped):
@@ -206,8 +213,12 @@ class Search:
                 options.optimizer, evaluate, merit, start, space, tol / 10, steps
             )
         else:
-            # A first descent is the cheap one, and learns the curvature that later ones rely on.
-            tol = tol / 30 if carried is None else tol
+            # The first descent is cheap, and learns the curvature that later ones rely on.
+            # Those in between only point the way.
+            if carried is None and not is_kinked:
+                tol /= 30
+            elif stage is not self._stages[-1]:
+                tol *= 3
             candidate.converged = descent.lbfgs(
                 evaluate, start, space, candidate.curvature, tol, steps
             )
