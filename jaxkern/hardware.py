@@ -68,17 +68,20 @@ class DualBlocks(NamedTuple):
     short_side: int
 
 
-def dual_blocks(rows: int) -> DualBlocks:
-    """Loops run only over the rows in use, so these size classes can be coarse."""
+def dual_blocks(rows: int, large: bool = False) -> DualBlocks:
+    """Loops run only over the rows in use, so these size classes can be coarse.
+
+    Args:
+        large: Double the working set, which pays when many variables end up free.
+    """
     if rows <= 512 or not on_cpu():
         rows = max(32, 1 << (rows - 1).bit_length())
     if not on_cpu():
         return DualBlocks(rows, min(rows, 1024), min(rows, 65536), min(rows, 512))
-    if rows <= 4096:
-        long_side = min(rows, 512 if rows <= 2048 else 1024)
-        return DualBlocks(round_up(rows, long_side), min(rows, 256), long_side, min(rows, 64))
-    long_side = 1024 if rows <= 8192 else 2048
-    return DualBlocks(round_up(rows, long_side), 1024, long_side, 128)
+    long_side = min(rows, 512 if rows <= 2048 else 1024 if rows <= 8192 else 2048)
+    working_set = min(rows, 256) if rows <= 2048 else (256 if rows <= 6144 else 512) * (1 + large)
+    short_side = min(rows, 128 if rows > 8192 else 64)
+    return DualBlocks(round_up(rows, long_side), working_set, long_side, short_side)
 
 
 def memory_limit() -> float:

@@ -44,11 +44,16 @@ def read_grid(estimator: Any, param_grid: Any) -> list[Choice]:
     if not choices:
         raise ValueError("param_grid is an empty list: there is nothing to search.")
     for choice in choices:
-        inner = innermost(choice.estimator)[1]
+        prefix, inner = innermost(choice.estimator)
         if not isinstance(inner, KernelEstimator) or is_outlier_detector(inner):
             raise TypeError(
                 "GradientSearchCV needs a kernel estimator (KernelRidge, SVC or SVR), alone or "
                 f"in a Pipeline or TransformedTargetRegressor, not {inner!r}."
+            )
+        if prefix and not inner._is_native():
+            raise ValueError(
+                f"The kernel {inner.kernel!r} can be searched only on its own, not inside a "
+                "Pipeline or TransformedTargetRegressor. Use a jaxkern kernel."
             )
     return choices
 

@@ -142,11 +142,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     def _score(self, scorer: Any, task: Task, point: Point, weight: Any) -> dict[str, list[float]]:
         """The scores of each fold, by a name such as `test_score`."""
         scores: dict[str, list[float]] = {}
-        for estimator, (train, test) in zip(task.estimators(point), task.splits, strict=True):
-            sides = {"test": test} | ({"train": train} if self.return_train_score else {})
-            for side, rows in sides.items():
-                options = {} if weight is None else {"sample_weight": weight[rows]}
-                found = scorer(estimator, *task.rows(rows, train), **options)
+        for side in ["test", "train"] if self.return_train_score else ["test"]:
+            estimators = task.estimators(point, replay=side == "test")
+            for estimator, (train, test) in zip(estimators, task.splits, strict=True):
+                rows = test if side == "test" else train
+                shares = None if weight is None else weight[rows]
+                found = _weighted(scorer, estimator, *task.rows(rows, train), shares)
                 for name, value in (found if isinstance(found, dict) else {"score": found}).items():
                     scores.setdefault(f"{side}_{name}", []).append(value)
         return scores
@@ -186,6 +187,18 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         return copy.deepcopy(get_tags(self.estimator))
+
+
+def _weighted(scorer: Any, estimator: Any, X: Any, y: Any, weight: Any) -> Any:
+    """As in scikit-learn, a scorer that takes no weights is called without, with a warning."""
+    if weight is not None:
+        try:
+            return scorer(estimator, X, y, sample_weight=weight)
+        except TypeError as error:
+            if "sample_weight" not in str(error):
+                raise
+            warnings.warn(f"{scorer} takes no sample_weight: scores are unweighted.", stacklevel=4)
+    return scorer(estimator, X, y)
 
 
 def _tabulate(params: list[dict[str, Any]], scores: list[dict[str, list[float]]]) -> dict[str, Any]:

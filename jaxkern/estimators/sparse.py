@@ -1,6 +1,6 @@
 """A kernel on sparse rows, which are never made dense."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -32,12 +32,12 @@ def stays_sparse(kernel: Kernel, X: Any) -> bool:
 class OnSparse(Kernel):
     """`kernel` on the rows of a CSR matrix, where the one feature of a row is its number."""
 
-    kernel: Stationary | DotProduct
+    kernel: Stationary | DotProduct = eqx.field()
     csr: tuple[Numbers, Numbers, Numbers] = data()
     squared_norms: Numbers = data()
     features: int = eqx.field(static=True)
 
-    is_slow = True
+    is_slow: ClassVar[bool] = True
 
     @classmethod
     def of(cls, kernel: Any, X: Any) -> "OnSparse":

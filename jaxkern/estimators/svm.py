@@ -52,6 +52,7 @@ class SVC(ClassifierMixin, SVMEstimator):
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
+    classes_: np.ndarray
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one machine for each pair of classes."""
@@ -64,8 +65,8 @@ class SVC(ClassifierMixin, SVMEstimator):
         factors = self._class_weights(y, classes)
         weight = (as_weights(sample_weight, len(y), float) * factors[labels]).astype(X.dtype)
         require_two_classes(labels, weight)
-        if not np.array_equal(classes, getattr(self, "classes_", classes)):
-            vars(self).pop("_fit", None)  # It is no start for other classes.
+        if hasattr(self, "classes_") and not np.array_equal(classes, self.classes_):
+            self._fit = None  # It is no start for other classes.
         fit = self._solve(X, labels, weight, order=labels)
         self.classes_, self.class_weight_ = classes, factors
         # LIBSVM's layout: a support vector's coefficient against each of the other classes.
@@ -78,11 +79,11 @@ class SVC(ClassifierMixin, SVMEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A value for each class, or with `decision_function_shape="ovo"` for each pair."""
-        return self._output("decision_function", self._decision(X), self.classes_)
+        return self._respond("decision_function", X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that wins most of its pairs."""
-        return self._output("predict", self._decision(X), self.classes_)
+        return self._respond("predict", X)
 
     def _output(self, method: str, decision: np.ndarray, classes: Any) -> np.ndarray:
         count, predicts = len(classes), method == "predict"
@@ -150,7 +151,7 @@ class SVR(RegressorMixin, SVMEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the target of each row of X."""
-        return self._decision(X)
+        return self._respond("predict", X)
 
     def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         dtype = working_dtype(self.dtype)
@@ -196,15 +197,15 @@ class OneClassSVM(OutlierMixin, SVMEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A value that is positive inside the region."""
-        return self._decision(X)
+        return self._respond("decision_function", X)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The decision function without its offset."""
-        return np.asarray(self._decision(X) + self.offset_)
+        return np.asarray(self.decision_function(X) + self.offset_)
 
     def predict(self, X: Any) -> np.ndarray:
         """1 inside the region, and -1 outside."""
-        return np.where(self._decision(X) > 0, 1, -1)
+        return np.where(self.decision_function(X) > 0, 1, -1)
 
     def _model(self, kernel: Kernel, **settings: Any) -> OneClass:
         return OneClass(kernel, self.nu, **settings)

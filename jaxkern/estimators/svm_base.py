@@ -1,6 +1,7 @@
 """What the SVM estimators share: kernels, fitted attributes and decision values."""
 
 import abc
+import dataclasses
 import warnings
 from typing import Any
 
@@ -8,15 +9,14 @@ import jax
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array
+from sklearn.utils import check_array, gen_batches
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.estimators.base import NAMED_KERNELS, KernelEstimator, dense
 from jaxkern.estimators.sparse import OnSparse, stays_sparse
-from jaxkern.hardware import size_class
+from jaxkern.hardware import block_rows, size_class
 from jaxkern.kernels import Kernel, Linear, Precomputed
-from jaxkern.models import Expansion
 from jaxkern.models.support_vector import SupportVectorMachine, unfinished
 from jaxkern.models.svm_fits import SVMFit
 
@@ -29,6 +29,8 @@ class SVMEstimator(KernelEstimator):
     verbose: bool
     max_iter: int
     warm_start: bool
+    _centers: Any
+    _fit: Any
 
     @abc.abstractmethod
     def _model(self, kernel: Kernel, **settings: Any) -> SupportVectorMachine:
@@ -36,7 +38,8 @@ class SVMEstimator(KernelEstimator):
 
     def _remember(self, parameters: dict[str, Any]) -> None:
         """Store the constructor's arguments unchanged, as scikit-learn requires."""
-        vars(self).update({name: value for name, value in parameters.items() if name != "self"})
+        for name in parameters.keys() - {"self"}:
+            setattr(self, name, parameters[name])
 
     def _default_gamma(self, X: Any) -> float:
         if self.gamma == "auto":
@@ -97,17 +100,24 @@ class SVMEstimator(KernelEstimator):
         # Keep no stored matrix or whole sparse X: predictions need only the support vectors.
         kernel = model.kernel.kernel if isinstance(model.kernel, OnSparse) else model.kernel
         self._kernel = kernel if self._is_native() else None
-        self._fit = type(fit)(**{**vars(fit), "kernel": Linear(), "centers": np.empty((0, 0))})
+        self._fit = dataclasses.replace(fit, kernel=None, centers=None)
         self._centers = (
             X[fit.support] if self._is_native() else X if callable(self.kernel) else None
         )
         return fit
 
+    def _respond(self, method: str, X: Any) -> np.ndarray:
+        """The result of `predict` or `decision_function`, in batches so that memory stays flat."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=self._fit.coef.dtype)
+        width = np.size(self._fit.intercept) + (self.shape_fit_[0] if self._kernel is None else 0)
+        batches = gen_batches(X.shape[0], 8 * block_rows(width))
+        classes = getattr(self, "classes_", None)
+        return np.concatenate([self._output(method, self._decision(X[b]), classes) for b in batches])
+
     def _decision(self, X: Any) -> np.ndarray:
         """The core fit's decision values, with a column for each pair of classes."""
-        check_is_fitted(self)
         fit, kernel, centers = self._fit, self._kernel, self._centers
-        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=fit.coef.dtype)
         if kernel is None:
             matrix = self._matrix(X, X if centers is None else centers)
             return np.asarray(matrix[:, fit.support] @ fit.coef + fit.intercept)
@@ -117,9 +127,9 @@ class SVMEstimator(KernelEstimator):
             both = sparse.vstack([sparse.csr_array(centers), sparse.csr_array(X)])
             kernel, numbers = OnSparse.of(kernel, both), Precomputed.rows(both.shape[0], X.dtype)
             centers, X = np.split(numbers, [centers.shape[0]])
-        terms = dense(centers), fit.coef, fit.intercept, fit.info, fit.cancellation
+        fit = dataclasses.replace(fit, kernel=kernel, centers=dense(centers))
         with jax.enable_x64(True):
-            return np.asarray(Expansion(kernel, *terms).evaluate(dense(X)))
+            return np.asarray(fit.evaluate(dense(X)))
 
     @property
     def coef_(self) -> np.ndarray:

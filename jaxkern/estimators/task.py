@@ -8,9 +8,11 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 
+from jaxkern.estimators.base import dense
 from jaxkern.estimators.grid import Choice
 from jaxkern.estimators.scoring import loss_for
 from jaxkern.estimators.wrappers import Fold, innermost
+from jaxkern.hardware import require_memory
 from jaxkern.hyperparameters import hyperparameters
 from jaxkern.inputs import as_weights
 from jaxkern.selection.folds import Splits, find_copies, make_splits, merge_copies, strata_of
@@ -39,11 +41,6 @@ class Task:
     ) -> None:
         self._choice, self._data, self._params = choice, data, params
         self._prefix, self._inner = innermost(choice.estimator)
-        if self._prefix and not self._inner._is_native():
-            raise ValueError(
-                f"The kernel {self._inner.kernel!r} can be searched only on its own, not inside a "
-                "Pipeline or TransformedTargetRegressor. Use a jaxkern kernel."
-            )
         # This fit to all rows only sets the scale of the search and finds copies.
         everything = np.arange(len(data[1]))
         whole = self._fold(everything, everything[:1] if self._prefix else everything)
@@ -54,11 +51,11 @@ class Task:
 
         if splits is None and not self._prefix and hasattr(self.model, "leave_one_out"):
             self.splits, self._folds = [(everything, everything)], [whole]
-            X, y, weight, self._place = merge_copies(X, y, weight)
+            X, y, weight, self._place = merge_copies(X, y, weight, self._copies(whole, y))
             self.problem = Problem(self.model, X, y, weight, None, loss)
             return
         self.splits = splits or make_splits(
-            None, len(X), find_copies(X, y), strata_of(self.model, y)
+            None, len(X), self._copies(whole, y), strata_of(self.model, y)
         )
         self._folds = [self._fold(*split) for split in self.splits]
         # Balanced class weights are learned from the training fold, as a transformer is.
@@ -78,14 +75,15 @@ class Task:
         values = {name: np.asarray(found[core].value) for name, core in self._tuned.items()}
         return self._choice.params | {n: v if v.ndim else float(v) for n, v in values.items()}
 
-    def estimators(self, point: Point) -> Iterator[Any]:
+    def estimators(self, point: Point, *, replay: bool) -> Iterator[Any]:
         """For each fold, an object that acts as the estimator fitted there at this point."""
-        acted = innermost(clone(self._choice.estimator).set_params(**self.params(point)))[1]
+        params = clone(self.params(point), safe=False)  # A grid may hold the user's own steps.
+        acted = innermost(clone(self._choice.estimator).set_params(**params))[1]
         for fold, (_, test), predictions in zip(
             self._folds, self.splits, point.predictions, strict=True
         ):
             held_out = predictions[slice(len(test)) if self._place is None else self._place]
-            fold.stand_in.answer(acted, held_out if self._is_exact else None, self._classes)
+            fold.stand_in.answer(acted, held_out if replay and self._is_exact else None, self._classes)
             yield fold.wrapper
 
     def rows(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
@@ -93,6 +91,10 @@ class Task:
         X, y = (_safe_indexing(part, rows) for part in self._data)
         is_matrix = get_tags(self._inner).input_tags.pairwise
         return (_safe_indexing(X, train, axis=1) if is_matrix else X), y
+
+    def _copies(self, whole: Fold, y: np.ndarray) -> np.ndarray:
+        """Found on the estimator's X, since for a stored matrix the core's is only row numbers."""
+        return find_copies(dense(clone(self._inner)._validate(*whole.train[:2])[0]), y)
 
     def _fold(self, train: np.ndarray, test: np.ndarray) -> Fold:
         size = len(self._data[1])
@@ -140,6 +142,9 @@ class Task:
     def _stack(self, features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Splits]:
         """Each fold's transformed rows, one after another, with splits that stay within them."""
         weights = [value for name, value in self._params.items() if name.endswith("sample_weight")]
+        rows = sum(len(train) + len(test) for train, test in self.splits)
+        work = f"A dense copy of each fold's {features:,} features"
+        require_memory(6 * 8 * rows * features, work, "Use fewer features or folds.")
         parts, splits, start = [], [], 0
         for fold, (_, test) in zip(self._folds, self.splits, strict=True):
             is_weighted = fold.train[2] is not None
@@ -151,8 +156,8 @@ class Task:
             parts.append(
                 self._arrays(X, y, np.r_[fitted, held_out * np.ones(len(test))], len(fitted))[1:]
             )
-            rows = np.arange(start, start := start + len(y))
-            splits.append((rows[: len(fitted)], rows[len(fitted) :]))
+            own = np.arange(start, start := start + len(y))
+            splits.append((own[: len(fitted)], own[len(fitted) :]))
         Xs, ys, ws = zip(*parts, strict=True)
         widths = {features, *(X.shape[1] for X in Xs)}
         if len(widths) > 1 and self.options["ard"]:

@@ -87,8 +87,8 @@ def pairs_of(classes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def votes(decision: Numbers, classes: int) -> Numbers:
-    """How many of its pairs each class wins on each row. A tie goes to the later class."""
+    """How many of its pairs each class wins on each row. A value of zero goes to the later."""
     pair, sign = pairs_of(classes)
     decision = decision.reshape(len(decision), -1)
     is_positive = decision >= 0 if classes == 2 else decision > 0
-    return (is_positive[:, pair] == (sign > 0)[None]).sum(-1)
+    return (is_positive.T[pair] == (sign > 0)[..., None]).sum(1, dtype=np.int32).T

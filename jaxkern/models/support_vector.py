@@ -2,7 +2,7 @@
 
 import abc
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jaxkern.linalg.products import Subset
 from jaxkern.models.expansion import unless_failed
 from jaxkern.models.svm_fits import SVMFit
 from jaxkern.precision import Numbers, is_tracing, namespace, on_host
-from jaxkern.qp.batch import Solution, solve_on_host, solve_traced, stored
+from jaxkern.qp.batch import Settings, Solution, solve_on_host, solve_traced, stored
 from jaxkern.qp.problem import Dual
 from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status
 
@@ -40,6 +40,8 @@ class SupportVectorMachine(Tunable):
     tol: float = eqx.field(default=1e-3, static=True, kw_only=True, converter=float)
     max_steps: int | None = eqx.field(default=None, static=True, kw_only=True)
     cache_size: float = eqx.field(default=200, static=True, kw_only=True, converter=float)
+
+    _has_many_free: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
@@ -67,7 +69,7 @@ class SupportVectorMachine(Tunable):
         """The factor between a row's weight and its bound."""
 
     @abc.abstractmethod
-    def _fitted(self, y: Numbers, layout: Any, *fields: Any) -> SVMFit:
+    def _fitted(self, y: Numbers, support: Numbers, layout: Any, *fields: Any) -> SVMFit:
         """The fit, from the fields of an `SVMFit`."""
 
     def _fit(
@@ -88,7 +90,7 @@ class SupportVectorMachine(Tunable):
         layout, (model, previous) = self.layout(y), on_host((self, previous))
         duals = model._warmed(model._duals(y, weight, weight > 0, layout), previous, len(X))
         source = model._source(X, duals.rows.shape)
-        solution = solve_on_host(*source, duals, self.tol, self.max_steps, show)
+        solution = solve_on_host(*source, duals, self._settings(X), show)
         if (solution.info.status == Status.OVERFLOW).any():
             raise KernelOverflowError.of(self.kernel, X.dtype)
         return on_host(model._expansion(X, y, duals, solution, layout))
@@ -111,13 +113,17 @@ class SupportVectorMachine(Tunable):
             duals = self._duals(y[train], weight[train], used, layout)
             duals = duals.started_near(start * self._box())
             source = kernel, jnp.asarray(rows)[train]
-            solution = solve_traced(self.kernel, X[train], duals, self.tol, self.max_steps, source)
+            solution = solve_traced(self.kernel, X[train], duals, self._settings(X), source)
             fitted = self._expansion(X[train], y[train], duals, solution, layout)
-            # A loss has no `info` in which to admit an unfinished solve.
-            decision = unless_failed(fitted.evaluate(X[test]), fitted.info.ok)
+            # A loss has no `info` in which to admit an unfinished solve that was not asked for.
+            worst = Status.OK if self.max_steps is None else Status.STEP_LIMIT
+            decision = unless_failed(fitted.evaluate(X[test]), fitted.info.status <= worst.value)
             return decision, jnp.nan_to_num(lax.stop_gradient(solution.a / self._box()))
 
         return lax.map(run, (folds.train, folds.test, starts))
+
+    def _settings(self, X: Numbers) -> Settings:
+        return Settings(self.tol, self.max_steps, self._has_many_free or X.shape[1] >= 50)
 
     def _source(self, X: Numbers, duals: tuple[int, ...]) -> tuple[Kernel, Numbers]:
         """Where the solver reads the matrix: a stored copy, if that saves work and fits."""
@@ -147,6 +153,8 @@ class SupportVectorMachine(Tunable):
         info = Info(found.info.status.max(), found.info.steps.sum(), found.info.gap.max())
         coef = _scatter_add((len(X), count), (duals.rows, xp.arange(count)[:, None]), found.a)
         is_support = _scatter_add((len(X),), duals.rows, found.matters.astype(np.int32)) > 0
+        support: Numbers
+        size: Numbers
         if xp is np:
             support, size = np.flatnonzero(is_support), is_support.sum()
         else:
@@ -159,7 +167,7 @@ class SupportVectorMachine(Tunable):
         per_pair = coef.T, intercept, found.objective, found.info.steps
         coef, intercept, objective, steps = (part[0] if count == 1 else part for part in per_pair)
         fields = centers, coef.T, intercept, info, magnified, support, size, objective, steps
-        return self._fitted(y, layout, self.kernel, *fields, self._box())
+        return self._fitted(y, support, layout, self.kernel, *fields, self._box())
 
 
 def unfinished(info: Info, tol: float) -> str:
@@ -190,5 +198,5 @@ def _fit_traced(
     weight = unless_failed(weight, (weight >= 0).all() & (model._box() > 0))
     duals = model._warmed(model._duals(y, weight, jnp.ones(len(X), bool), layout), previous, len(X))
     source = model._source(X, duals.rows.shape)
-    solution = solve_traced(model.kernel, X, duals, model.tol, model.max_steps, source)
+    solution = solve_traced(model.kernel, X, duals, model._settings(X), source)
     return model._expansion(X, y, duals, solution, layout)

@@ -1,6 +1,6 @@
 """Support vector classification, regression and novelty detection."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -9,6 +9,7 @@ from jaxkern.hardware import dual_blocks
 from jaxkern.hyperparameters import Range, positive
 from jaxkern.inputs import as_dataset, as_rows, as_targets, as_weights, in_one_dtype, pad_rows
 from jaxkern.kernels.base import scalar, typical_value
+from jaxkern.models.expansion import unless_failed
 from jaxkern.models.margin_loss import MarginLoss
 from jaxkern.models.pairs import Classes, codes, require_two_classes
 from jaxkern.models.support_vector import SupportVectorMachine
@@ -80,14 +81,18 @@ class SVMClassifier(SupportVectorMachine):
 
     def _duals(self, y: Numbers, weight: Numbers, used: Numbers, layout: Classes) -> Dual:
         labels = namespace(y, used).where(used, codes(_vector(y)), layout.number)
-        return layout.duals(labels, (self._box() * weight).astype(weight.dtype))
+        bound = (self._box() * weight).astype(weight.dtype)
+        if is_traced(y):  # Concrete labels have been checked.
+            is_signed = (layout.number == 2) & (abs(y) == 1).all()
+            bound = unless_failed(bound, is_signed | ((y == codes(y)) & (y < layout.number)).all())
+        return layout.duals(labels, bound)
 
-    def _fitted(self, y: Numbers, layout: Classes, *fields: Any) -> ClassifierFit:
-        xp = namespace(y)
+    def _fitted(self, y: Numbers, support: Numbers, layout: Classes, *fields: Any) -> ClassifierFit:
+        xp = namespace(y, support)
         labels = xp.where(
             xp.arange(layout.number) == 0, xp.minimum(y.min(), 0), xp.arange(layout.number)
         )
-        return ClassifierFit(*fields, labels.astype(y.dtype))  # type: ignore[call-arg]
+        return ClassifierFit(*fields, labels.astype(y.dtype), codes(xp.asarray(y)[support]))  # type: ignore[call-arg]
 
 
 class SVMRegressor(SupportVectorMachine):
@@ -101,6 +106,8 @@ class SVMRegressor(SupportVectorMachine):
 
     C: Numbers = positive(default=1.0)
     epsilon: Numbers = positive(default=0.1)
+
+    _has_many_free: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         _require_positive("C", self.C)
@@ -133,7 +140,7 @@ class SVMRegressor(SupportVectorMachine):
         bound, y = used * self._box() * weight, _vector(y)
         return _single(y, -bound, bound, scalar("epsilon", self.epsilon), 0 * bound)
 
-    def _fitted(self, y: Numbers, layout: None, *fields: Any) -> SVMFit:
+    def _fitted(self, y: Numbers, support: Numbers, layout: None, *fields: Any) -> SVMFit:
         return SVMFit(*fields)
 
 
@@ -177,7 +184,7 @@ class OneClass(SupportVectorMachine):
         start = xp.where(filled < total, bound, xp.where(is_last, total - (filled - bound), 0))
         return _single(0 * bound, 0 * bound, bound, 0.0, start)
 
-    def _fitted(self, y: Numbers, layout: None, *fields: Any) -> OneClassFit:
+    def _fitted(self, y: Numbers, support: Numbers, layout: None, *fields: Any) -> OneClassFit:
         return OneClassFit(*fields)
 
 

@@ -10,8 +10,8 @@ from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.linalg.products import leading_product
 from jaxkern.models.expansion import Expansion, is_accurate, unless_failed
-from jaxkern.models.pairs import votes
-from jaxkern.precision import Numbers, is_traced, namespace, on_host, precise_method
+from jaxkern.models.pairs import pairs_of, votes
+from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host, precise_method
 
 
 class SVMFit(Expansion):
@@ -65,9 +65,30 @@ def _evaluate_support(fit: SVMFit, X: Array) -> Array:
 
 
 class ClassifierFit(SVMFit):
-    """A fitted `SVMClassifier`. `labels` holds the caller's label for each class."""
+    """A fitted `SVMClassifier`.
+
+    Attributes:
+        labels: The caller's label for each class.
+        center_classes: The class of each centre.
+    """
 
     labels: Numbers
+    center_classes: Numbers
+
+    def evaluate(self, X: Numbers) -> Numbers:
+        X, count = as_rows(X, "X", self.centers.shape[1]), len(self.labels)
+        if is_tracing() or count < 12 or len(X) < 256:
+            return super().evaluate(X)
+        # A centre is in only its own class's pairs, so with many classes most of `coef` is zero.
+        fit = on_host(self)
+        size = np.bincount(fit.center_classes, minlength=1).max()
+        total = np.repeat(fit.intercept[:, None], len(X), axis=1)
+        for label in np.unique(fit.center_classes):
+            own, pairs = fit.center_classes == label, pairs_of(count)[0][label]
+            terms = pad_rows(fit.centers[own], size), pad_rows(fit.coef[own][:, pairs], size, 0)
+            part = Expansion(fit.kernel, *terms, 0 * total[0, 0], fit.info, fit.cancellation)
+            total[pairs] += part.evaluate(X).T
+        return total.T
 
     @precise_method
     def decision_function(self, X: Numbers) -> Numbers:

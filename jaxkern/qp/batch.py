@@ -29,6 +29,14 @@ from jaxkern.status import Info
 _WORK_PER_CALL = 5e8
 
 
+class Settings(NamedTuple):
+    """How to solve. `large` asks for the working set that suits many free variables."""
+
+    tol: float
+    max_steps: int | None
+    large: bool
+
+
 class Solution(NamedTuple):
     """The outcome of each dual. `matters` marks variables that are not zero or may leave it."""
 
@@ -44,7 +52,7 @@ def _solution(kernel: Kernel, X: Array, dual: Dual, state: State) -> Solution:
     a, f, info = state.a, state.f, Info(state.status, state.steps, state.gap)
     intercept = dual.intercept(a, f)
     # Outputs are as large as the targets, or for one class as the threshold.
-    scale = jnp.maximum(jnp.ptp(dual.linear) / 2, jnp.abs(intercept))
+    scale = jnp.maximum(dual.spread(), jnp.abs(intercept))
     magnified = cancellation(X[dual.rows], a[:, None], scale, kernel)
     return Solution(a, a != 0, intercept, dual.objective(a, f), magnified, info)
 
@@ -69,17 +77,17 @@ def solve_traced(
     kernel: Kernel,
     X: Array,
     duals: Dual,
-    tol: float,
-    max_steps: int | None,
+    settings: Settings,
     source: tuple[Kernel, Array],
 ) -> Solution:
     """Differentiable solutions. The iteration reads the matrix from `source`."""
-    allowed = Effort(jnp.asarray(step_limit(duals, max_steps)), jnp.array(jnp.inf, X.dtype))
-    source = jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, source)
+    allowed = Effort(jnp.asarray(step_limit(duals, settings.max_steps)), jnp.array(jnp.inf, X.dtype))
+    matrix, rows = jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, source)
 
     def solve(dual: Dual) -> tuple[Solution, Array]:
-        state = advance(*source, dual, State.first(dual), jnp.asarray(tol, X.dtype), allowed)
-        return _solution(*source, dual, state), state.f
+        tol = jnp.asarray(settings.tol, X.dtype)
+        state = advance(matrix, rows, dual, State.first(dual), tol, allowed, settings.large)
+        return _solution(matrix, rows, dual, state), state.f
 
     @jax.checkpoint
     def attach(solved: tuple[Dual, Solution, Array]) -> Solution:
@@ -91,22 +99,22 @@ def solve_traced(
 
 
 def solve_on_host(
-    kernel: Kernel, X: Numbers, duals: Dual, tol: float, max_steps: int | None, show: bool | None
+    kernel: Kernel, X: Numbers, duals: Dual, settings: Settings, show: bool | None
 ) -> Solution:
     """Solutions as NumPy arrays, from bounded calls that run on every core."""
     arrays, rest = eqx.partition(kernel, eqx.is_array)
     leaves, structure = jax.tree.flatten(rest)
-    allowed = Effort(step_limit(duals, max_steps), X.dtype.type(_WORK_PER_CALL))
+    allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(_WORK_PER_CALL))
     count, is_over = len(duals.rows), threading.Event()
     blank = State.first(Dual(*(part[0] for part in duals)))
-    *shared, blank = jax.device_put((arrays, X, X.dtype.type(tol), allowed, duals, blank))
+    *shared, blank = jax.device_put((arrays, X, X.dtype.type(settings.tol), allowed, duals, blank))
 
     def solve(index: int) -> Solution | None:
         state, exact = blank, False
         with jax.enable_x64(True):
             while not is_over.is_set():
                 call = np.array([index, state is blank], np.int32)
-                state, solution = _advance((structure, tuple(leaves)), exact, *shared, call, state)
+                state, solution = _advance((structure, tuple(leaves)), (settings.large, exact), *shared, call, state)
                 exact = bool(np.asarray(state.strikes))
                 solution = jax.tree.map(np.asarray, solution)
                 bar.set_postfix(gap=f"{solution.info.gap:.1e}", refresh=False)
@@ -129,7 +137,7 @@ def solve_on_host(
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _advance(
     rest: Any,
-    exact: bool,
+    variant: tuple[bool, bool],
     arrays: Kernel,
     X: Array,
     tol: Array,
@@ -142,5 +150,5 @@ def _advance(
     kernel = cast(eqx.combine(arrays, jax.tree.unflatten(*rest)), X.dtype)
     dual = Dual(*(part[call[0]] for part in duals))
     state = jax.tree.map(functools.partial(jnp.where, call[1]), State.first(dual), state)
-    state = advance(kernel, X, dual, state, tol, allowed, exact)
+    state = advance(kernel, X, dual, state, tol, allowed, *variant)
     return state, _solution(kernel, X, dual, state)

@@ -67,12 +67,14 @@ def advance(
     state: State,
     tol: Array,
     allowed: Effort,
+    large: bool,
     exact: bool | None = None,
 ) -> State:
     """Run until the solve ends, or until this call has done the allowed work.
 
     Args:
         allowed: The steps are for the whole solve.
+        large: Whether to use the larger working set.
         exact: Compile rounds on only this view, and return when the other is needed.
     """
     matrix, numbers = Matrix.of(kernel, X[dual.rows]), jnp.arange(len(state.a), dtype=jnp.int32)
@@ -80,7 +82,10 @@ def advance(
     diagonal = jnp.where(is_real, jnp.abs(kernel.gram_diagonal(X[dual.rows])), 0)
     # Rounding error on a row grows with its length in feature space.
     length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), 1)
-    tolerable = 3 * jnp.maximum(tol, jnp.ptp(dual.linear) / 2000)
+    # Targets that vary by less than `tol` would otherwise be fitted by a constant.
+    spread = dual.spread()
+    tol = jnp.where(spread > 0, tol * jnp.minimum(spread, 1), tol)
+    tolerable = 3 * jnp.maximum(tol, spread / 1000)
     is_too_rough = ~(roughness * (dual.high - dual.low).max() < tolerable)
 
     def refresh(state: State) -> Array:
@@ -110,7 +115,7 @@ def advance(
         target = jnp.maximum(0.9 * tol, share * state.gap).astype(f.dtype)
         moved, slope, spent, path = matrix.using(
             state.is_exact if exact is None else exact,
-            lambda view: run_rounds(part, view.reordered(order), part.linear, target, allowed),
+            lambda view: run_rounds(part, view.reordered(order), part.linear, target, allowed, large),
         )
         moved = active.restore(moved)
         failed = ~jnp.isfinite(slope).all() | (moved == a).all()
@@ -132,7 +137,7 @@ def advance(
         strikes = state.strikes + (is_check & (found > jnp.maximum(tol, state.checked_gap / 2)))
         # Each of these ends the solve, once an exact check has confirmed it.
         endings = {
-            Status.OVERFLOW: ~jnp.isfinite(f + diagonal).all(),
+            Status.OVERFLOW: ~jnp.isfinite(f + diagonal + dual.high - dual.low).all(),
             Status.OK: found <= tol,
             Status.STEP_LIMIT: state.steps >= allowed.steps,
             Status.STALLED: strikes >= _MOST_STRIKES,

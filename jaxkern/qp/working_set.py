@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxkern.hardware import dual_blocks
+from jaxkern.precision import Numbers
 from jaxkern.qp.matrix import View
 from jaxkern.qp.problem import Dual, gap
 from jaxkern.qp.smo import index_of, packed, solve_block
@@ -18,12 +19,12 @@ _REDUCTION = 0.1
 
 
 class Effort(NamedTuple):
-    steps: Array
-    work: Array
+    steps: Numbers
+    work: Numbers
 
 
 def run_rounds(
-    dual: Dual, view: View, f: Array, target: Array, allowed: Effort
+    dual: Dual, view: View, f: Array, target: Array, allowed: Effort, large: bool
 ) -> tuple[Array, Array, Effort, Array]:
     """Improve `dual.start` until the gap is within `target`.
 
@@ -32,7 +33,7 @@ def run_rounds(
     Returns:
         The variables, their gradient, the effort, and the squared length of the path taken.
     """
-    size = dual_blocks(len(f)).working_set
+    size = dual_blocks(len(f), large).working_set
     entry_work = _WORK_PER_ENTRY + _WORK_PER_FEATURE * view.left.shape[1]
 
     def round_(state: Any) -> Any:

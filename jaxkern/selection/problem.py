@@ -15,6 +15,7 @@ from jaxkern.precision import Numbers
 from jaxkern.selection.folds import (
     Splits,
     distinct_rows,
+    find_copies,
     make_splits,
     merge_copies,
     restrict,
@@ -78,12 +79,17 @@ class Problem:
         ):
             raise ValueError("An SVM can be compared only with candidates of its own class.")
         has_folds = cv is not None or groups is not None
-        if objective not in (None, loo_loss, cv_loss):
+        if objective is not None and objective not in (loo_loss, cv_loss):
             if has_folds or loss is not None:
                 raise ValueError("cv, groups and loss have no effect on a custom objective.")
             options = {} if (weight == 1).all() else {"sample_weight": weight}
+
             # A new function is compiled anew, and so sees today's values of what it closes over.
-            custom = _Custom(functools.partial(objective), X, y, options)  # type: ignore[arg-type]
+            # Labels stay concrete, so that classes can be counted and folds stratified.
+            def function(model: Any, X: Array, targets: Array, **options: Array) -> Array:
+                return objective(model, X, y if hasattr(model, "strata") else targets, **options)
+
+            custom = _Custom(function, X, y, options)
             return cls(model, X, y, weight, None, custom=custom)
         if objective is loo_loss and has_folds:
             raise ValueError("cv and groups have no effect on loo_loss. Use cv_loss.")
@@ -92,7 +98,8 @@ class Problem:
                 model, X, y, weight, make_splits(cv, len(X), groups, strata_of(model, y)), loss
             ).subset(weight > 0)
 
-        X, y, weight, _ = merge_copies(*(part[weight > 0] for part in dataset))
+        X, y, weight = (part[weight > 0] for part in dataset)
+        X, y, weight, _ = merge_copies(X, y, weight, find_copies(X, y))
         has_closed_form = all(hasattr(one, "leave_one_out") for one in models)
         if objective is loo_loss or (objective is None and cv is None and has_closed_form):
             return cls(

@@ -143,3 +143,23 @@ def test_frame_with_a_rare_category(grid):
 def test_what_cannot_be_searched_raises(estimator, grid, message):
     with pytest.raises((TypeError, ValueError), match=message):
         GradientSearchCV(estimator, grid).fit(X, y)
+
+
+def test_copies_are_found_for_a_stored_kernel():
+    X, y = wave(120, noise=0.7)
+    search = GradientSearchCV(KernelRidge(kernel="laplacian"))
+    assert search.fit(np.tile(X, (2, 1)), np.tile(y, 2)).best_score_ < 0.7
+
+
+def test_steps_in_the_grid_are_not_changed():
+    step = KernelRidge(kernel="rbf")
+    GradientSearchCV(SCALED, {"kernelridge": [step]}, cv=4).fit(X, y)
+    assert (step.alpha, step.gamma) == (1, None)
+
+
+def test_train_scores_and_a_scorer_without_weights():
+    search = GradientSearchCV(RIDGE, scoring=lambda e, X, y: e.score(X, y), return_train_score=True)
+    with pytest.warns(UserWarning, match="unweighted"):
+        search.fit(X, y, sample_weight=np.linspace(1, 2, 120))
+    found = search.cv_results_["mean_train_score"][search.best_index_]
+    assert_allclose(found, search.best_estimator_.score(X, y))

@@ -146,3 +146,15 @@ def test_probabilities_and_thresholds_for_a_rare_class():
     tuned = TunedThresholdClassifierCV(ours, cv=2).fit(X, labels)
     recalls = [recall_score(y_test, model.predict(X_test)) for model in (ours, tuned)]
     assert recalls[1] > recalls[0] + 0.1
+
+
+def test_many_classes_and_queries():
+    X, labels = blobs(450, 13, spread=0.3)
+    assert_same("SVC", X[:130], labels[:130], X[130:], decision_function_shape="ovo")
+
+
+def test_whole_weights_equal_repeated_rows():
+    counts = np.arange(120) % 3
+    weighted = SVC(gamma=0.3, tol=1e-8).fit(X, LABELS, sample_weight=counts)
+    repeated = SVC(gamma=0.3, tol=1e-8).fit(X.repeat(counts, 0), LABELS.repeat(counts))
+    assert_allclose(*(m.decision_function(QUERIES) for m in (weighted, repeated)), atol=1e-6)

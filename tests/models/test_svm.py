@@ -195,3 +195,16 @@ def test_gradient_with_more_free_variables_than_are_factored(monkeypatch, x64):
     model = jk.SVMRegressor(jk.RBF(3.0), 10, 0.01, **TIGHT)
     assert (np.abs(model.fit(X, y).coef) < 10).sum() > 128
     assert_gradient(lambda model: model.fit(X, y).predict(QUERIES).sum(), model, 1e-4)
+
+
+def test_tiny_targets_are_fitted():
+    X, y = wave(60)
+    small, plain = (jk.SVMRegressor(jk.RBF(), u, u / 10).fit(X, u * y) for u in (1e-5, 1))
+    assert_allclose(1e5 * small.predict(QUERIES), plain.predict(QUERIES), atol=5e-3)
+
+
+def test_invalid_traced_labels_or_weights_fail():
+    fit = jax.jit(jk.SVMClassifier(jk.RBF(), n_classes=2).fit)
+    assert fit(X, LABELS, WEIGHT).info.ok
+    for fitted in (fit(X, LABELS + 1, WEIGHT), fit(X, LABELS, -WEIGHT)):
+        assert not fitted.info.ok and np.isnan(fitted.intercept)

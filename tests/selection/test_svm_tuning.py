@@ -96,3 +96,10 @@ def test_class_with_fewer_rows_than_folds():
     with pytest.warns(UserWarning, match="least populated class"):
         search = GradientSearchCV(SVC(), {"C": [0.1, 10]}, cv=5).fit(X, labels)
     assert list(search.classes_) == [0, 1, 2, 3] and search.best_score_ > 0.5
+
+
+def test_own_objective_sees_concrete_labels():
+    model = jk.SVMClassifier(jk.RBF(), max_steps=5)
+    with pytest.warns(jk.ConvergenceWarning, match="step limit"):
+        result = jk.tune(model, X, LABELS, objective=lambda *args: jk.cv_loss(*args, cv=3))
+    assert result.loss < np.log(2)
