@@ -113,7 +113,9 @@ class SVMEstimator(KernelEstimator):
         width = np.size(self._fit.intercept) + (self.shape_fit_[0] if self._kernel is None else 0)
         batches = gen_batches(X.shape[0], 8 * block_rows(width))
         classes = getattr(self, "classes_", None)
-        return np.concatenate([self._output(method, self._decision(X[b]), classes) for b in batches])
+        return np.concatenate(
+            [self._output(method, self._decision(X[b]), classes) for b in batches]
+        )
 
     def _decision(self, X: Any) -> np.ndarray:
         """The core fit's decision values, with a column for each pair of classes."""

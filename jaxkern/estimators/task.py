@@ -83,7 +83,9 @@ class Task:
             self._folds, self.splits, point.predictions, strict=True
         ):
             held_out = predictions[slice(len(test)) if self._place is None else self._place]
-            fold.stand_in.answer(acted, held_out if replay and self._is_exact else None, self._classes)
+            fold.stand_in.answer(
+                acted, held_out if replay and self._is_exact else None, self._classes
+            )
             yield fold.wrapper
 
     def rows(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import on_cpu
-from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split
+from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split, with_tile
 from jaxkern.precision import Numbers, matmul
 
 
@@ -126,7 +126,6 @@ def inverse(V: Tiles) -> Float[Array, "n n"]:
         i, j = at
         zeros = jnp.zeros_like(V[0])
         tile = -_subtract(zeros, i, count, lambda k: matmul(V[slot(k, i)], V[slot(k, j)].T))
-        A = lax.dynamic_update_slice(A, tile, (i * width, j * width))
-        return lax.dynamic_update_slice(A, tile.T, (j * width, i * width)), None
+        return with_tile(A, i, j, tile), None
 
     return lax.scan(entry, jnp.zeros((count * width,) * 2, V.dtype), positions(count))[0]

@@ -47,7 +47,16 @@ def gram_tiles(gram: Callable[[Array, Array], Array], X: Float[Array, "n d"]) ->
 
 
 def untile(tiles: Tiles) -> Float[Array, "n n"]:
-    i, j = np.indices((per_side(tiles),) * 2)
-    grid = tiles[slot(np.maximum(i, j), np.minimum(i, j))]
-    grid = jnp.where((j > i)[..., None, None], grid.mT, grid)
-    return grid.transpose(0, 2, 1, 3).reshape(len(i) * tiles.shape[1], -1)
+    count, width = per_side(tiles), tiles.shape[1]
+
+    def place(matrix: Array, at: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        return with_tile(matrix, *at), None
+
+    blank = jnp.zeros((count * width,) * 2, tiles.dtype)
+    return jax.lax.scan(place, blank, (*positions(count), tiles))[0]
+
+
+def with_tile(matrix: Float[Array, "n n"], i: Array, j: Array, tile: Array) -> Float[Array, "n n"]:
+    """The matrix with tile (i, j) and its mirror image written in."""
+    matrix = jax.lax.dynamic_update_slice(matrix, tile, (i * len(tile), j * len(tile)))
+    return jax.lax.dynamic_update_slice(matrix, tile.T, (j * len(tile), i * len(tile)))

@@ -89,7 +89,7 @@ class SupportVectorMachine(Tunable):
         """The fit to checked NumPy arrays, with x64 on. The caller reports an unfinished one."""
         layout, (model, previous) = self.layout(y), on_host((self, previous))
         duals = model._warmed(model._duals(y, weight, weight > 0, layout), previous, len(X))
-        source = model._source(X, duals.rows.shape)
+        source = model._source(X, y, duals.rows.shape)
         solution = solve_on_host(*source, duals, self._settings(X), show)
         if (solution.info.status == Status.OVERFLOW).any():
             raise KernelOverflowError.of(self.kernel, X.dtype)
@@ -104,7 +104,7 @@ class SupportVectorMachine(Tunable):
             folds: Its `train` and `test` rows. Those past the end of X are padding.
             starts: Dual variables over C, for each fold in the shape `dual_shape`.
         """
-        kernel, rows = self._source(X, (starts.shape[0] * starts.shape[1], starts.shape[2]))
+        kernel, rows = self._source(X, y, (starts.shape[0] * starts.shape[1], starts.shape[2]))
 
         def run(fold: tuple[Array, Array, Array]) -> tuple[Array, Array]:
             train, test, start = fold
@@ -125,15 +125,19 @@ class SupportVectorMachine(Tunable):
     def _settings(self, X: Numbers) -> Settings:
         return Settings(self.tol, self.max_steps, self._has_many_free or X.shape[1] >= 50)
 
-    def _source(self, X: Numbers, duals: tuple[int, ...]) -> tuple[Kernel, Numbers]:
+    def _source(self, X: Numbers, y: Numbers, duals: tuple[int, ...]) -> tuple[Kernel, Numbers]:
         """Where the solver reads the matrix: a stored copy, if that saves work and fits."""
-        count, rows = duals
+        kernel, (count, rows) = self.kernel, duals
         is_slow = X.shape[1] >= _MANY_FEATURES or getattr(self.kernel, "is_slow", False)
         is_reused = count * rows**2 >= len(X) ** 2 / 2
         fits = len(X) ** 2 * X.dtype.itemsize <= self.cache_size * 2**20
         if is_slow and is_reused and fits and not isinstance(self.kernel, Precomputed):
-            return stored(self.kernel, pad_rows(X, size_class(len(X))))
-        return self.kernel, pad_rows(X, dual_blocks(len(X)).rows)
+            # Duals list their rows by class, so in that order lookups are nearly contiguous.
+            xp, keys = namespace(X, y), y.reshape(len(X), -1)[:, 0]
+            order = xp.argsort(keys if hasattr(self, "strata") else 0 * keys, stable=True)
+            kernel = stored(kernel, pad_rows(xp.asarray(X)[order], size_class(len(X))))
+            X = xp.argsort(order).astype(X.dtype)[:, None]
+        return kernel, pad_rows(X, dual_blocks(len(X)).rows)
 
     def _warmed(self, duals: Dual, previous: SVMFit | None, rows: int) -> Dual:
         """The duals, started from an earlier fit's variables, scaled to the new box."""
@@ -197,6 +201,6 @@ def _fit_traced(
     model = cast(model, X.dtype)
     weight = unless_failed(weight, (weight >= 0).all() & (model._box() > 0))
     duals = model._warmed(model._duals(y, weight, jnp.ones(len(X), bool), layout), previous, len(X))
-    source = model._source(X, duals.rows.shape)
+    source = model._source(X, y, duals.rows.shape)
     solution = solve_traced(model.kernel, X, duals, model._settings(X), source)
     return model._expansion(X, y, duals, solution, layout)

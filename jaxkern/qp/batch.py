@@ -63,14 +63,10 @@ def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
     return np.int32(min(default if max_steps is None else max_steps, 2**31 - 2**16))
 
 
-def stored(kernel: Kernel, X: Numbers) -> tuple[Kernel, Numbers]:
-    """The same matrix, computed once. The number of rows must be a size class."""
-    return Precomputed(_gram_matrix(kernel, X)), Precomputed.rows(len(X), X.dtype)
-
-
 @eqx.filter_jit
-def _gram_matrix(kernel: Kernel, X: Array) -> Array:
-    return lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X)))
+def stored(kernel: Kernel, X: Numbers) -> Kernel:
+    """The matrix on X, computed once. The number of rows must be a size class."""
+    return Precomputed(lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X))))
 
 
 def solve_traced(
@@ -81,7 +77,9 @@ def solve_traced(
     source: tuple[Kernel, Array],
 ) -> Solution:
     """Differentiable solutions. The iteration reads the matrix from `source`."""
-    allowed = Effort(jnp.asarray(step_limit(duals, settings.max_steps)), jnp.array(jnp.inf, X.dtype))
+    allowed = Effort(
+        jnp.asarray(step_limit(duals, settings.max_steps)), jnp.array(jnp.inf, X.dtype)
+    )
     matrix, rows = jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, source)
 
     def solve(dual: Dual) -> tuple[Solution, Array]:
@@ -114,7 +112,9 @@ def solve_on_host(
         with jax.enable_x64(True):
             while not is_over.is_set():
                 call = np.array([index, state is blank], np.int32)
-                state, solution = _advance((structure, tuple(leaves)), (settings.large, exact), *shared, call, state)
+                state, solution = _advance(
+                    (structure, tuple(leaves)), (settings.large, exact), *shared, call, state
+                )
                 exact = bool(np.asarray(state.strikes))
                 solution = jax.tree.map(np.asarray, solution)
                 bar.set_postfix(gap=f"{solution.info.gap:.1e}", refresh=False)

@@ -115,7 +115,9 @@ def advance(
         target = jnp.maximum(0.9 * tol, share * state.gap).astype(f.dtype)
         moved, slope, spent, path = matrix.using(
             state.is_exact if exact is None else exact,
-            lambda view: run_rounds(part, view.reordered(order), part.linear, target, allowed, large),
+            lambda view: run_rounds(
+                part, view.reordered(order), part.linear, target, allowed, large
+            ),
         )
         moved = active.restore(moved)
         failed = ~jnp.isfinite(slope).all() | (moved == a).all()

@@ -113,7 +113,9 @@ def find_copies(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return first[which]
 
 
-def merge_copies(X: np.ndarray, y: np.ndarray, weight: np.ndarray, copies: np.ndarray) -> tuple[np.ndarray, ...]:
+def merge_copies(
+    X: np.ndarray, y: np.ndarray, weight: np.ndarray, copies: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """X, y and weights with one row for each set of `copies`, and where each given row went.
 
     A row with the weight of all its copies gives the same fit, and holds them out together.
