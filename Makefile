@@ -8,7 +8,7 @@ demo: $(VENV)/.test
 	$(BIN)/python experiments/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

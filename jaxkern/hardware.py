@@ -1,11 +1,19 @@
 """Every choice that depends on the platform: block sizes, precision and memory."""
 
+import functools
+import gc
 import math
 import os
+import sys
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.backend import get_backend
+
+# Linux allows 65,530 by default, and one search can add over 20,000.
+_MOST_MAPPINGS = 35_000
 
 
 def on_cpu() -> bool:
@@ -103,3 +111,20 @@ def require_memory(needed: float, work: str, cure: str) -> None:
         raise MemoryError(
             f"{work} needs {needed / 1e9:.1f} GB, and the device has {limit / 1e9:.1f} GB. {cure}"
         )
+
+
+def make_room_for_code() -> None:
+    """Drop JAX's compiled code before it uses up the memory mappings that Linux allows a process.
+
+    XLA maps a few regions for each CPU kernel, so a long run over many shapes would otherwise
+    crash in the compiler.
+    """
+    if sys.platform == "linux" and on_cpu():
+        _check_mappings(len(get_backend().live_executables()))
+
+
+@functools.lru_cache(maxsize=1)  # Counting is slow, and needed only after a compilation.
+def _check_mappings(executables: int) -> None:
+    if Path("/proc/self/maps").read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        jax.clear_caches()
+        gc.collect()

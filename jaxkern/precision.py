@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from jaxkern.hardware import make_room_for_code
+
 Numbers: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer; at the public surface, anything array-like."""
 
@@ -59,6 +61,7 @@ def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         if is_tracing():
             return function(*args, **kwargs)
+        make_room_for_code()
         with jax.enable_x64(True):
             result = function(*args, **kwargs)
         return jax.tree.map(_deliver, result)

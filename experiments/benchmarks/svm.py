@@ -7,7 +7,7 @@ from sklearn import svm
 from sklearn.datasets import make_classification
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.preprocessing import OneHotEncoder, scale
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, scale
 
 from experiments.benchmarks.measure import Table, best_of_some, fresh, warm
 from jaxkern import estimators
@@ -127,7 +127,24 @@ def first_fits(library):
         table.add(rows, warm(estimators.SVC(C=10).fit, *_generated(rows))[0], first, peak / 1e6)
 
 
+def published(library):
+    """The accuracies on svmguide1 in "A Practical Guide to Support Vector Classification"."""
+    if "svmguide1" not in library.sets:
+        print("This table needs svmguide1, in the folder given to --data.")
+        return
+    table, (raw, y) = Table("setting", "published %", "ours %"), library.sets["svmguide1"]
+    scaled = MinMaxScaler((-1, 1)).fit(raw[:3089]).transform(raw)
+    for setting, X, C, gamma, expected in [
+        ("raw, C=1, γ=1/d", raw, 1, "auto", "66.925"),
+        ("scaled, C=1, γ=1/d", scaled, 1, "auto", "96.150"),
+        ("scaled, C=2, γ=2", scaled, 2, 2, "96.875"),
+    ]:
+        fitted = estimators.SVC(C=C, gamma=gamma).fit(X[:3089], y[:3089])
+        table.add(setting, expected, f"{100 * fitted.score(X[3089:], y[3089:]):.3f}")
+
+
 TABLES = {
+    "svm-published": published,
     "svc-fit": functools.partial(rbf_fits, name="SVC"),
     "svc-fit-tuned": functools.partial(rbf_fits, name="SVC", tuned=True),
     "svr-fit": functools.partial(rbf_fits, name="SVR"),

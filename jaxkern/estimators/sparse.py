@@ -32,10 +32,10 @@ def stays_sparse(kernel: Kernel, X: Any) -> bool:
 class OnSparse(Kernel):
     """`kernel` on the rows of a CSR matrix, where the one feature of a row is its number."""
 
-    kernel: Stationary | DotProduct = eqx.field()
+    kernel: Stationary | DotProduct
     csr: tuple[Numbers, Numbers, Numbers] = data()
     squared_norms: Numbers = data()
-    features: int = eqx.field(static=True)
+    features: int = eqx.field(static=True, kw_only=True)
 
     is_slow: ClassVar[bool] = True
 
@@ -46,7 +46,7 @@ class OnSparse(Kernel):
         # Padding lets matrices of similar sizes share compiled code.
         room, rows = 1 << X.nnz.bit_length(), size_class(X.shape[0])
         csr = pad_rows(X.data, room, 0), pad_rows(X.indices, room, 0), pad_rows(X.indptr, rows + 1)
-        return cls(kernel, csr, pad_rows(row_norms(X, squared=True), rows), X.shape[1])
+        return cls(kernel, csr, pad_rows(row_norms(X, squared=True), rows), features=X.shape[1])
 
     def pair(self, x: Float[Array, " 1"], z: Float[Array, " 1"]) -> Float[Array, ""]:
         return self.gram(x[None], z[None])[0, 0]

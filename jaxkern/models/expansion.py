@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.hardware import size_class
+from jaxkern.hardware import make_room_for_code, size_class
 from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel
@@ -50,6 +50,7 @@ class Expansion(eqx.Module):
         if is_tracing():
             return _evaluate(fit.kernel, centers, coef, fit.intercept, fit.cancellation, X)
 
+        make_room_for_code()
         size = size_class(len(centers))
         terms = (pad_rows(centers, size), pad_rows(coef, size, 0), fit.intercept, fit.cancellation)
         values = np.empty((len(X), *coef.shape[1:]), X.dtype)

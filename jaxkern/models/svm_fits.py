@@ -21,7 +21,7 @@ class SVMFit(Expansion):
 
     Attributes:
         support: The row of X that each centre is.
-        dual_objective: The maximum of the dual, for each pair of classes. It has no derivative.
+        dual_objective: The maximum of the dual, for each pair of classes.
         steps: The solver's steps, for each pair of classes.
         C: The scale of the box, which a warm start needs.
     """
@@ -81,7 +81,7 @@ class ClassifierFit(SVMFit):
             return super().evaluate(X)
         # A centre is in only its own class's pairs, so with many classes most of `coef` is zero.
         fit = on_host(self)
-        size = np.bincount(fit.center_classes, minlength=1).max()
+        size = int(np.bincount(fit.center_classes, minlength=1).max())
         total = np.repeat(fit.intercept[:, None], len(X), axis=1)
         for label in np.unique(fit.center_classes):
             own, pairs = fit.center_classes == label, pairs_of(count)[0][label]

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxkern.hardware import make_room_for_code
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.linalg.products import cancellation
@@ -90,8 +91,8 @@ def solve_traced(
     @jax.checkpoint
     def attach(solved: tuple[Dual, Solution, Array]) -> Solution:
         dual, found, f = solved
-        a, b, matters = differentiable(kernel, X, dual, found.a, f, found.intercept)
-        return found._replace(a=a, intercept=b, matters=matters)
+        a, b, objective, matters = differentiable(kernel, X, dual, found.a, f, found.intercept)
+        return found._replace(a=a, intercept=b, objective=objective, matters=matters)
 
     return lax.map(attach, (duals, *lax.map(solve, lax.stop_gradient(duals))))
 
@@ -100,6 +101,7 @@ def solve_on_host(
     kernel: Kernel, X: Numbers, duals: Dual, settings: Settings, show: bool | None
 ) -> Solution:
     """Solutions as NumPy arrays, from bounded calls that run on every core."""
+    make_room_for_code()
     arrays, rest = eqx.partition(kernel, eqx.is_array)
     leaves, structure = jax.tree.flatten(rest)
     allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(_WORK_PER_CALL))

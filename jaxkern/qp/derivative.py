@@ -28,10 +28,10 @@ _MOST_FACTORED = 4096
 
 def differentiable(
     kernel: Kernel, X: Array, dual: Dual, a: Array, f: Array, b: Array
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array]:
     """The solution (a, b), given with its gradient f, as a function of the first three arguments.
 
-    Also returns which variables are not zero, or may leave zero.
+    Also returns the objective, and which variables are not zero, or may leave zero.
     """
     X, fixed = X[dual.rows], lax.stop_gradient(dual)
     (up, down), free = fixed.slopes(a, f), fixed.is_free(a)
@@ -50,11 +50,14 @@ def differentiable(
     rows, columns = Subset.where(anchors), Subset.where(matters)
     tile = _tile(len(a))
 
+    def times(wanted: Subset, whole: Array) -> Array:
+        terms = X[wanted.order], wanted.size, X[columns.order], columns.size, whole[columns.order]
+        return wanted.restore(leading_product(kernel.gram, *terms, (tile, tile), skipping=True))
+
     def conditions(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
         values, intercept = unknowns
         whole = jnp.where(free, values, bounded)
-        terms = X[rows.order], rows.size, X[columns.order], columns.size, whole[columns.order]
-        product = rows.restore(leading_product(kernel.gram, *terms, (tile, tile), skipping=True))
+        product = times(rows, whole)
         misfit = jnp.where(anchors, product + intercept - dual.linear + dual.epsilon * side, 0)
         without_free = jnp.where(ends.any(), misfit.sum() / jnp.maximum(ends.sum(), 1), intercept)
         balance = jnp.where(free.any(), whole.sum() - dual.start.sum(), without_free)
@@ -67,7 +70,9 @@ def differentiable(
         return lax.custom_linear_solve(linearised, right, solve, symmetric=True)
 
     values, b = lax.custom_root(conditions, (a, b), lambda _, solution: solution, tangent_solve)
-    return jnp.where(free, values, bounded), b, matters
+    whole = jnp.where(free, values, bounded)
+    objective = (whole * (dual.linear - dual.epsilon * side - times(columns, whole) / 2)).sum()
+    return whole, b, objective, matters
 
 
 def _tile(rows: int) -> int:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxkern.hardware import make_room_for_code
 from jaxkern.hyperparameters import check_names, check_values, hyperparameters, replace
 from jaxkern.precision import Numbers, on_host
 from jaxkern.progress import progress_bar
@@ -111,18 +112,8 @@ class Search:
             check_values(model)
         self._problem, self._options, self._began = problem, options, time.perf_counter()
         weight = float(problem.weight.sum()) / len(problem.distinct)
-        self._spaces = [
-            Space(
-                model,
-                problem.distinct,
-                problem.y[problem.weight > 0],
-                weight,
-                options.ard,
-                fixed,
-                bounds,
-            )
-            for model in models
-        ]
+        scale = problem.distinct, problem.y[problem.weight > 0], weight
+        self._spaces = [Space(model, *scale, options.ard, fixed, bounds) for model in models]
         if options.ard and not any(
             found.per_feature for model in models for found in hyperparameters(model).values()
         ):
@@ -167,6 +158,7 @@ class Search:
 
     def _race(self) -> _Candidate:
         """The best candidate, with its best point on all rows."""
+        make_room_for_code()
         field = [_Candidate(*numbered) for numbered in enumerate(self._spaces)]
         # A first call is mostly compilation, so that of later stages overlaps the earlier ones.
         compiled = [self._compiler.submit(_compile, field[0].space, s) for s in self._stages[1:]]
@@ -191,6 +183,7 @@ class Search:
 
     def _advance(self, candidate: _Candidate, stage: Stage) -> None:
         """Carry a candidate from its best point so far to its best on this stage."""
+        make_room_for_code()
         options, space, carried = self._options, candidate.space, candidate.best
         evaluate = functools.partial(self._evaluate, candidate, stage)
         is_kinked = getattr(stage.objective, "starts", None) is not None
@@ -237,7 +230,7 @@ class Search:
         return value / rows, (2 * spread + pull * offset / distance) / rows
 
     def _traced_merit(self, space: Space, stage: Stage, point: jax.Array) -> jax.Array:
-        loss = loss_of(stage.objective, replace(space.model, space.values(point, jnp.exp)))
+        loss = loss_of(stage.objective, replace(space.model, space.values(point)))
         merit = jnp.log(loss) if self._unit is None else loss / self._unit
         return merit + self._penalty(space, stage, point)[0]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxkern.hyperparameters import Hyperparameter, Range, Tunable, hyperparameters, replace
-from jaxkern.precision import Numbers
+from jaxkern.precision import Numbers, namespace
 
 Bounds = Mapping[str, tuple[Numbers, Numbers]]
 
@@ -24,6 +24,7 @@ class Axis(NamedTuple):
     shape: tuple[int, ...]
     is_logarithmic: bool
     is_per_feature: bool
+    bounds: np.ndarray
 
 
 class Space:
@@ -64,27 +65,29 @@ class Space:
                 raise ValueError(f"{name} has shape {shape}, but X has {X.shape[1]} features.")
             shape = X.shape[1:] if found.per_feature and ard else shape
             is_logarithmic, points = _extent(name, found, ranges.get(name), bounds.get(name), shape)
-            columns.append(points.reshape(4, -1))
+            columns.append((np.log(points) if is_logarithmic else points).reshape(4, -1))
             where = slice(size, size := size + columns[-1].shape[1])
             is_per_feature = found.per_feature and shape != ()
-            self.axes.append(Axis(name, where, shape, is_logarithmic, is_per_feature))
+            self.axes.append(Axis(name, where, shape, is_logarithmic, is_per_feature, points[2:]))
         self.given, self.typical, self.low, self.high = np.hstack(columns)
 
     def clip(self, point: np.ndarray) -> np.ndarray:
         return np.clip(point, self.low, self.high)
 
-    def values(self, point: Numbers, exp: Any = np.exp) -> dict[str, Numbers]:
+    def values(self, point: Numbers) -> dict[str, Numbers]:
         """The hyperparameters at a point, in natural units."""
-        values = {axis.name: point[axis.where] for axis in self.axes}
-        return {
-            name: (exp(values[name]) if is_logarithmic else values[name]).reshape(shape)
-            for name, _, shape, is_logarithmic, _ in self.axes
-        }
+        xp, values = namespace(point), {}
+        for axis in self.axes:
+            value = point[axis.where].reshape(axis.shape)
+            value = xp.exp(value) if axis.is_logarithmic else value
+            # Through its logarithm, a bound comes back rounded, and may be just outside itself.
+            values[axis.name] = np.asarray(value.clip(*axis.bounds)) if xp is np else value
+        return values
 
     def gradient(self, values: dict[str, Numbers], slopes: dict[str, Numbers]) -> np.ndarray:
         """The chain rule from natural units to the vector."""
         gradient = np.empty_like(self.low)
-        for name, where, _, is_logarithmic, _ in self.axes:
+        for name, where, _, is_logarithmic, *_ in self.axes:
             gradient[where] = np.ravel(slopes[name] * (values[name] if is_logarithmic else 1))
         return gradient
 
@@ -128,7 +131,7 @@ def _extent(
         typical, low, high = given, np.fmax(lowest, -np.inf), np.fmin(highest, np.inf)
     points = np.stack([np.broadcast_to(part, shape) for part in (given, typical, low, high)])
     points = np.clip(points, points[2], points[3]).astype(np.float64)
-    return bool(is_logarithmic), np.log(points) if is_logarithmic else points
+    return bool(is_logarithmic), points
 
 
 def _checked_bounds(name: str, bounds: Any, shape: tuple[int, ...]) -> list[np.ndarray]:

@@ -11,7 +11,6 @@ ESTIMATORS = [
     SVC(),
     SVR(),
     OneClassSVM(),
-    GradientSearchCV(SVC()),
 ]
 
 

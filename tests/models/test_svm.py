@@ -158,7 +158,12 @@ def test_gradient_of_the_decision_function(model, x64):
 
 def test_gradient_of_regression(x64):
     arguments = jk.SVMRegressor(jk.RBF(0.3), 2, 0.15, **TIGHT), *wave(60), WEIGHT
-    assert_gradient(lambda a: jnp.sin(a[0].fit(*a[1:]).predict(QUERIES)).sum(), arguments, 1e-4)
+
+    def function(a):
+        fitted = a[0].fit(*a[1:])
+        return jnp.sin(fitted.predict(QUERIES)).sum() + fitted.dual_objective
+
+    assert_gradient(function, arguments, 1e-4)
 
 
 def test_second_derivative_and_zero_weight(x64):

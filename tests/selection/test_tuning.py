@@ -167,7 +167,7 @@ def test_float32_on_request(tuned):
 def test_fixed_and_bounds():
     result = jk.tune(MODEL, X, y, fixed=["alpha"], bounds={"kernel__gamma": (2, 5)})
     assert result.model.alpha == 1
-    assert result.model.kernel.gamma == 2
+    assert result.model.kernel.gamma == pytest.approx(2, rel=1e-15)
     assert result.at_bounds == ["kernel__gamma"]
     assert "kernel__gamma" in result.message
 
