@@ -105,7 +105,7 @@ def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tu
     """
     enough = float(jnp.finfo(B.dtype).eps) / float(jnp.finfo(dtype).eps)
 
-    def solve(times: Operator, B: Array) -> tuple[Array, tuple[Array, Array]]:
+    def solve(B: Array) -> tuple[Array, tuple[Array, Array]]:
         def correct(state: Any) -> Any:
             x, steps, size, _ = state
             step = approximate(lax.cond(steps == 0, lambda: B, lambda: B - times(x)))
@@ -122,7 +122,13 @@ def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tu
         )
         return x, (steps, size)
 
-    x, outcome = lax.custom_linear_solve(times, B, solve, symmetric=True, has_aux=True)
+    def tangent_solve(linearised: Operator, R: Array) -> Array:
+        return lax.custom_linear_solve(linearised, R, lambda _, R: solve(R)[0], symmetric=True)
+
+    # Here, unlike in `custom_linear_solve`, the outcome is always that of the primal solve.
+    x, outcome = lax.custom_root(
+        lambda x: times(x) - B, B, lambda *_: solve(B), tangent_solve, has_aux=True
+    )
     steps, size = lax.stop_gradient(outcome)
     status = jnp.select(
         [jnp.isinf(size), size > min(enough, MAX_ROUNDING_ERROR)],

@@ -10,12 +10,15 @@ Differentiating that takes one solve with ``K_FF``, however many inputs there ar
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool
 
 from jaxkern.hardware import dual_blocks
+from jaxkern.hyperparameters import hyperparameters
 from jaxkern.kernels import Kernel
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import Subset, leading_product
@@ -69,7 +72,16 @@ def differentiable(
 
         return lax.custom_linear_solve(linearised, right, solve, symmetric=True)
 
-    values, b = lax.custom_root(conditions, (a, b), lambda _, solution: solution, tangent_solve)
+    def known(_: Any, solution: tuple[Array, Array]) -> tuple[Array, Array]:
+        # JAX 0.10 forgets the rule for second derivatives inside a loop, and differentiates this
+        # instead. A zero of infinite slope then gives NaN, and not a plausible wrong number.
+        of_kernel = [found.value for found in hyperparameters(kernel).values()]
+        inputs = jax.tree.leaves(eqx.filter((of_kernel, X, dual), eqx.is_inexact_array))
+        total = sum((leaf - lax.stop_gradient(leaf)).sum() for leaf in inputs)
+        zero = jnp.sqrt(total).astype(a.dtype)
+        return solution[0] + zero, solution[1] + zero
+
+    values, b = lax.custom_root(conditions, (a, b), known, tangent_solve)
     whole = jnp.where(free, values, bounded)
     objective = (whole * (dual.linear - dual.epsilon * side - times(columns, whole) / 2)).sum()
     return whole, b, objective, matters
