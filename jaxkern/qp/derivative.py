@@ -101,7 +101,8 @@ def _solve_bordered(
     # The jitter does that for equal rows, where the system is singular but consistent.
     unit = jnp.max(jnp.abs(kernel.gram_diagonal(X)), where=used, initial=0)
     unit = jnp.where(unit > 0, unit, 1)
-    jitter = unit * (1e-11 if X.dtype == jnp.float64 else 1e-5)
+    small = 1e-11 if X.dtype == jnp.float64 else 1e-5
+    jitter = unit * small
 
     def gram(rows: Array, columns: Array) -> Array:
         return kernel.gram(rows, columns) + unit
@@ -131,7 +132,7 @@ def _solve_bordered(
     if size < len(X):
         solution = lax.cond(
             subset.size > size,
-            lambda: cg(times, B / norms, solution, tol=1e-7, maxiter=1000, M=precondition)[0],
+            lambda: cg(times, B / norms, solution, tol=small, maxiter=2000, M=precondition)[0],
             lambda: solution,
         )
     particular, for_ones = (solution * norms).T
