@@ -60,6 +60,7 @@ def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         if is_tracing():
+            args, kwargs = jax.tree.map(_unshared, (args, kwargs))
             return function(*args, **kwargs)
         make_room_for_code()
         with jax.enable_x64(True):
@@ -84,6 +85,11 @@ class precise_method:
         bound = jax.tree_util.Partial(self.function, module)
         bound.__doc__ = self.function.__doc__
         return bound
+
+
+def _unshared(leaf: Any) -> Any:
+    """JAX remembers the narrowed form of a constant by identity, and would reuse it under x64."""
+    return leaf.copy() if isinstance(leaf, np.ndarray) and not jax.enable_x64.value else leaf
 
 
 def _deliver(leaf: Any) -> Any:

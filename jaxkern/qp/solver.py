@@ -112,7 +112,9 @@ def advance(
         may_drop = size > 0.4 * dual.size
         cases = [size <= 1024, ~may_drop, size <= 4096]
         share = jnp.select(cases, [0.0, 0.02, 0.1], 0.6)
-        target = jnp.maximum(0.9 * tol, share * state.gap).astype(f.dtype)
+        # Below the gradient's own rounding, steps would wander until the limit.
+        rounding = 4 * jnp.finfo(f.dtype).eps * (jnp.abs(f) + jnp.abs(a) * diagonal).max()
+        target = jnp.maximum(jnp.maximum(0.9 * tol, rounding), share * state.gap).astype(f.dtype)
         moved, slope, spent, path = matrix.using(
             state.is_exact if exact is None else exact,
             lambda view: run_rounds(
