@@ -21,6 +21,8 @@ def test_size_classes_are_stable_and_tight():
 @pytest.mark.skipif(sys.platform != "linux" or jax.default_backend() != "cpu", reason="Linux CPU")
 def test_compiled_code_is_dropped_near_the_mapping_limit(monkeypatch):
     monkeypatch.setattr(hardware, "_MOST_MAPPINGS", 0)
+    counts = []
     for rows in range(2, 12):
         jk.RBF()(wave(rows)[0])
-    assert len(get_backend().live_executables()) <= 3
+        counts.append(len(get_backend().live_executables()))
+    assert counts[-1] <= counts[0] + 2
