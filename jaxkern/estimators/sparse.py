@@ -16,10 +16,11 @@ from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.dot_product import DotProduct
 from jaxkern.kernels.stationary import Stationary
-from jaxkern.precision import Numbers
+from jaxkern.precision import Numbers, matmul
 
 # Up to here, a dense matrix product is faster than a sparse one, and the copy is small.
 _FEW_FEATURES = 512
+_COMMON_FEATURES = 128
 
 
 def stays_sparse(kernel: Kernel, X: Any) -> bool:
@@ -30,10 +31,14 @@ def stays_sparse(kernel: Kernel, X: Any) -> bool:
 
 
 class OnSparse(Kernel):
-    """`kernel` on the rows of a CSR matrix, where the one feature of a row is its number."""
+    """`kernel` on the rows of a CSR matrix, where the one feature of a row is its number.
+
+    The most common columns cause most of a sparse product's work, so those are kept dense.
+    """
 
     kernel: Stationary | DotProduct
     csr: tuple[Numbers, Numbers, Numbers] = data()
+    common: Numbers = data()
     squared_norms: Numbers = data()
     features: int = eqx.field(static=True, kw_only=True)
 
@@ -43,10 +48,16 @@ class OnSparse(Kernel):
     def of(cls, kernel: Any, X: Any) -> "OnSparse":
         X = sparse.csr_array(X, copy=True)
         X.sum_duplicates()
+        norms, rows = row_norms(X, squared=True), size_class(X.shape[0])
+        counts = np.bincount(X.indices, minlength=X.shape[1])
+        columns = np.argpartition(-counts, _COMMON_FEATURES)[:_COMMON_FEATURES]
+        common = X[:, columns].toarray()
+        X.data[np.isin(X.indices, columns)] = 0
+        X.eliminate_zeros()
         # Padding lets matrices of similar sizes share compiled code.
-        room, rows = 1 << X.nnz.bit_length(), size_class(X.shape[0])
+        room = 1 << X.nnz.bit_length()
         csr = pad_rows(X.data, room, 0), pad_rows(X.indices, room, 0), pad_rows(X.indptr, rows + 1)
-        return cls(kernel, csr, pad_rows(row_norms(X, squared=True), rows), features=X.shape[1])
+        return cls(kernel, csr, pad_rows(common, rows), pad_rows(norms, rows), features=X.shape[1])
 
     def pair(self, x: Float[Array, " 1"], z: Float[Array, " 1"]) -> Float[Array, ""]:
         return self.gram(x[None], z[None])[0, 0]
@@ -63,8 +74,9 @@ class OnSparse(Kernel):
             *(jnp.asarray(part, np.int32) for part in (*structure, i, j)),
             vmap_method="sequential",
         )
-        norms = jnp.asarray(self.squared_norms, X.dtype)
-        return self._profile(bits.view(X.dtype), norms[i][:, None], norms[j][None])
+        common, norms = jnp.asarray(self.common, X.dtype), jnp.asarray(self.squared_norms, X.dtype)
+        inner = bits.view(X.dtype) + matmul(common[i], common[j].T)
+        return self._profile(inner, norms[i][:, None], norms[j][None])
 
     def gram_diagonal(self, X: Float[Array, "n 1"]) -> Float[Array, " n"]:
         norms = jnp.asarray(self.squared_norms, X.dtype)[X[:, 0].astype(np.int32)]

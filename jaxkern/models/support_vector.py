@@ -5,6 +5,7 @@ import warnings
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -18,8 +19,15 @@ from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg.products import Subset
 from jaxkern.models.expansion import unless_failed
 from jaxkern.models.svm_fits import SVMFit
-from jaxkern.precision import Numbers, is_tracing, namespace, on_host
-from jaxkern.qp.batch import Settings, Solution, solve_on_host, solve_traced, stored
+from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host
+from jaxkern.qp.batch import (
+    Settings,
+    Solution,
+    solve_on_host,
+    solve_traced,
+    stored,
+    with_derivatives,
+)
 from jaxkern.qp.problem import Dual
 from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status
 
@@ -89,47 +97,86 @@ class SupportVectorMachine(Tunable):
         """The fit to checked NumPy arrays, with x64 on. The caller reports an unfinished one."""
         layout, (model, previous) = self.layout(y), on_host((self, previous))
         duals = model._warmed(model._duals(y, weight, weight > 0, layout), previous, len(X))
-        source = model._source(X, y, duals.rows.shape)
-        solution = solve_on_host(*source, duals, self._settings(X), show)
+        source = model._source(X, y, _entries(duals))
+        solution = solve_on_host(*source, duals, self._settings(X, duals), show)
         if (solution.info.status == Status.OVERFLOW).any():
             raise KernelOverflowError.of(self.kernel, X.dtype)
         return on_host(model._expansion(X, y, duals, solution, layout))
 
-    def held_out(
-        self, X: Array, y: Array, weight: Array, folds: Any, layout: Any, starts: Array
-    ) -> tuple[Array, Array]:
-        """Each fold's decision values on its test rows, and the starts for a similar model.
+    def solve_folds(
+        self, X: Numbers, y: Numbers, weight: Numbers, folds: Any, layout: Any, starts: Numbers
+    ) -> Solution:
+        """What `held_out` would solve, from the host: on every core, and open to Ctrl-C.
 
         Args:
-            folds: Its `train` and `test` rows. Those past the end of X are padding.
-            starts: Dual variables over C, for each fold in the shape `dual_shape`.
+            starts: None, or the second result of `held_out` for a similar model.
         """
-        kernel, rows = self._source(X, y, (starts.shape[0] * starts.shape[1], starts.shape[2]))
-
-        def run(fold: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            train, test, start = fold
-            used = train < len(X)
-            train, test = (jnp.where(part < len(X), part, part[0]) for part in (train, test))
+        stacks, is_used = [], folds.train[:, 0] < len(X)
+        for fold in np.flatnonzero(is_used):
+            train, used = _real_rows(folds.train[fold], len(X))
             duals = self._duals(y[train], weight[train], used, layout)
-            duals = duals.started_near(start * self._box())
-            source = kernel, jnp.asarray(rows)[train]
-            solution = solve_traced(self.kernel, X[train], duals, self._settings(X), source)
+            if starts is not None:
+                duals = duals.started_near((starts[fold] * self._box()).astype(X.dtype))
+            stacks.append(duals._replace(rows=train[duals.rows]))
+        duals, settings = (
+            Dual(*map(np.concatenate, zip(*stacks, strict=True))),
+            self._settings(X, stacks[0]),
+        )
+        found = solve_on_host(*self._source(X, y, _entries(duals)), duals, settings, False)
+        place = np.maximum(is_used.cumsum() - 1, 0)
+        return jax.tree.map(
+            lambda part: part.reshape(len(stacks), -1, *part.shape[1:])[place], found
+        )
+
+    def held_out(
+        self, X: Array, y: Array, weight: Array, folds: Any, layout: Any, solved: Solution | None
+    ) -> tuple[Array, Array]:
+        """Each fold's decision values on its test rows, and its dual variables over C.
+
+        Args:
+            folds: Its `train` and `test` rows. Those past the end of X are padding, and a fold
+                with no others is skipped.
+            solved: The result of `solve_folds`, or None to solve here.
+        """
+        if solved is None:
+            count, size = self.dual_shape(folds.train.shape[1], layout)
+            kernel, rows = self._source(X, y, len(folds.train) * count * size**2)
+
+        def run(train: Array, test: Array, found: Solution | None) -> tuple[Array, Array]:
+            (train, used), (test, _) = _real_rows(train, len(X)), _real_rows(test, len(X))
+            duals = self._duals(y[train], weight[train], used, layout)
+            if found is None:
+                settings = self._settings(X, duals)
+                found = solve_traced(kernel, jnp.asarray(rows)[train], duals, settings)
+            solution = with_derivatives(self.kernel, X[train], duals, found)
             fitted = self._expansion(X[train], y[train], duals, solution, layout)
             # A loss has no `info` in which to admit an unfinished solve that was not asked for.
             worst = Status.OK if self.max_steps is None else Status.STEP_LIMIT
             decision = unless_failed(fitted.evaluate(X[test]), fitted.info.status <= worst.value)
-            return decision, jnp.nan_to_num(lax.stop_gradient(solution.a / self._box()))
+            return decision, jnp.nan_to_num(lax.stop_gradient(found.a / self._box()))
 
-        return lax.map(run, (folds.train, folds.test, starts))
+        def run_or_skip(fold: tuple[Array, Array, Solution | None]) -> tuple[Array, Array]:
+            if solved is None:
+                return run(*fold)
+            traced = jax.jit(run)
+            zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(*fold))
+            return lax.cond(fold[0][0] < len(X), traced, lambda *_: zeros, *fold)
 
-    def _settings(self, X: Numbers) -> Settings:
-        return Settings(self.tol, self.max_steps, self._has_many_free or X.shape[1] >= 50)
+        return lax.map(run_or_skip, (folds.train, folds.test, solved))
 
-    def _source(self, X: Numbers, y: Numbers, duals: tuple[int, ...]) -> tuple[Kernel, Numbers]:
-        """Where the solver reads the matrix: a stored copy, if that saves work and fits."""
-        kernel, (count, rows) = self.kernel, duals
+    def _settings(self, X: Numbers, duals: Dual) -> Settings:
+        (count, rows), large = duals.rows.shape, self._has_many_free or X.shape[1] >= 50
+        return Settings(self.tol, self.max_steps, large, min(count, max(1, 4096 // rows), 8))
+
+    def _source(self, X: Numbers, y: Numbers, entries: float) -> tuple[Kernel, Numbers]:
+        """Where the solver reads the matrix: a stored copy, if that saves work and fits.
+
+        Args:
+            entries: The summed sizes of the duals' own matrices.
+        """
+        kernel = self.kernel
         is_slow = X.shape[1] >= _MANY_FEATURES or getattr(self.kernel, "is_slow", False)
-        is_reused = count * rows**2 >= len(X) ** 2 / 2
+        is_reused = entries >= len(X) ** 2 / 2
         fits = len(X) ** 2 * X.dtype.itemsize <= self.cache_size * 2**20
         if is_slow and is_reused and fits and not isinstance(self.kernel, Precomputed):
             # Duals list their rows by class, so in that order lookups are nearly contiguous.
@@ -182,6 +229,16 @@ def unfinished(info: Info, tol: float) -> str:
     )
 
 
+def _entries(duals: Dual) -> float:
+    sizes = np.full(len(duals.rows), duals.rows.shape[1]) if is_traced(duals.size) else duals.size
+    return float(np.square(sizes, dtype=float).sum())
+
+
+def _real_rows(rows: Numbers, count: int) -> tuple[Numbers, Numbers]:
+    """The rows with the first in place of each padding, and which of them are real."""
+    return namespace(rows).where(rows < count, rows, rows[0]), rows < count
+
+
 def _scatter_add(shape: tuple[int, ...], index: Any, values: Numbers) -> Numbers:
     if namespace(index, values) is jnp:
         return jnp.zeros(shape, values.dtype).at[index].add(values)
@@ -201,6 +258,7 @@ def _fit_traced(
     model = cast(model, X.dtype)
     weight = unless_failed(weight, (weight >= 0).all() & (model._box() > 0))
     duals = model._warmed(model._duals(y, weight, jnp.ones(len(X), bool), layout), previous, len(X))
-    source = model._source(X, y, duals.rows.shape)
-    solution = solve_traced(model.kernel, X, duals, model._settings(X), source)
+    source = model._source(X, y, _entries(duals))
+    found = solve_traced(*source, duals, model._settings(X, duals))
+    solution = with_derivatives(model.kernel, X, duals, found)
     return model._expansion(X, y, duals, solution, layout)

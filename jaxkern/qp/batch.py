@@ -24,24 +24,31 @@ from jaxkern.qp.derivative import differentiable
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.solver import RUNNING, State, advance
 from jaxkern.qp.working_set import Effort
-from jaxkern.status import Info
+from jaxkern.status import Info, Status
 
 # About half a second, after which the host can show progress and notice Ctrl-C.
 _WORK_PER_CALL = 5e8
 
 
 class Settings(NamedTuple):
-    """How to solve. `large` asks for the working set that suits many free variables."""
+    """How to solve.
+
+    Attributes:
+        large: Whether to use the working set that suits many free variables.
+        per_call: How many duals one call from the host takes on.
+    """
 
     tol: float
     max_steps: int | None
     large: bool
+    per_call: int
 
 
 class Solution(NamedTuple):
     """The outcome of each dual. `matters` marks variables that are not zero or may leave it."""
 
     a: Numbers
+    f: Numbers
     matters: Numbers
     intercept: Numbers
     objective: Numbers
@@ -55,7 +62,7 @@ def _solution(kernel: Kernel, X: Array, dual: Dual, state: State) -> Solution:
     # Outputs are as large as the targets, or for one class as the threshold.
     scale = jnp.maximum(dual.spread(), jnp.abs(intercept))
     magnified = cancellation(X[dual.rows], a[:, None], scale, kernel)
-    return Solution(a, a != 0, intercept, dual.objective(a, f), magnified, info)
+    return Solution(a, f, a != 0, intercept, dual.objective(a, f), magnified, info)
 
 
 def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
@@ -70,31 +77,33 @@ def stored(kernel: Kernel, X: Numbers) -> Kernel:
     return Precomputed(lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X))))
 
 
-def solve_traced(
-    kernel: Kernel,
-    X: Array,
-    duals: Dual,
-    settings: Settings,
-    source: tuple[Kernel, Array],
-) -> Solution:
-    """Differentiable solutions. The iteration reads the matrix from `source`."""
-    allowed = Effort(
-        jnp.asarray(step_limit(duals, settings.max_steps)), jnp.array(jnp.inf, X.dtype)
+def solve_traced(kernel: Kernel, X: Array, duals: Dual, settings: Settings) -> Solution:
+    """Solutions without derivatives, one dual after another."""
+    steps = jnp.asarray(step_limit(duals, settings.max_steps))
+    allowed, tol = Effort(steps, jnp.array(jnp.inf, X.dtype)), jnp.asarray(settings.tol, X.dtype)
+    kernel, X, duals = jax.tree.map(
+        lambda leaf: lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, (kernel, X, duals)
     )
-    matrix, rows = jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, source)
 
-    def solve(dual: Dual) -> tuple[Solution, Array]:
-        tol = jnp.asarray(settings.tol, X.dtype)
-        state = advance(matrix, rows, dual, State.first(dual), tol, allowed, settings.large)
-        return _solution(matrix, rows, dual, state), state.f
+    def solve(dual: Dual) -> Solution:
+        state, _ = advance(kernel, X, dual, State.first(dual), tol, allowed, settings.large)
+        return _solution(kernel, X, dual, state)
+
+    return lax.map(solve, duals)
+
+
+def with_derivatives(kernel: Kernel, X: Array, duals: Dual, solutions: Solution) -> Solution:
+    """The solutions as functions of the kernel, X and the duals."""
 
     @jax.checkpoint
-    def attach(solved: tuple[Dual, Solution, Array]) -> Solution:
-        dual, found, f = solved
-        a, b, objective, matters = differentiable(kernel, X, dual, found.a, f, found.intercept)
+    def attach(solved: tuple[Dual, Solution]) -> Solution:
+        dual, found = solved
+        a, b, objective, matters = differentiable(
+            kernel, X, dual, found.a, found.f, found.intercept
+        )
         return found._replace(a=a, intercept=b, objective=objective, matters=matters)
 
-    return lax.map(attach, (duals, *lax.map(solve, lax.stop_gradient(duals))))
+    return lax.map(attach, (duals, solutions))
 
 
 def solve_on_host(
@@ -105,52 +114,50 @@ def solve_on_host(
     arrays, rest = eqx.partition(kernel, eqx.is_array)
     leaves, structure = jax.tree.flatten(rest)
     allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(_WORK_PER_CALL))
-    count, is_over = len(duals.rows), threading.Event()
-    blank = State.first(Dual(*(part[0] for part in duals)))
-    *shared, blank = jax.device_put((arrays, X, X.dtype.type(settings.tol), allowed, duals, blank))
+    shared = jax.device_put((arrays, X, X.dtype.type(settings.tol), allowed))
+    count, size, is_over = len(duals.rows), settings.per_call, threading.Event()
 
-    def solve(index: int) -> Solution | None:
-        state, exact = blank, False
+    def solve(first: int) -> Solution | None:
+        numbers = np.arange(first, first + size)
+        group = Dual(*(part[np.minimum(numbers, count - 1)] for part in duals))
+        status = np.where(numbers < count, RUNNING, Status.OK).astype(np.int32)
+        states, exact = State.first(group)._replace(status=status), False
         with jax.enable_x64(True):
             while not is_over.is_set():
-                call = np.array([index, state is blank], np.int32)
-                state, solution = _advance(
-                    (structure, tuple(leaves)), (settings.large, exact), *shared, call, state
-                )
-                exact = bool(np.asarray(state.strikes))
-                solution = jax.tree.map(np.asarray, solution)
-                bar.set_postfix(gap=f"{solution.info.gap:.1e}", refresh=False)
-                bar.update(int(solution.info.status != RUNNING))
-                if solution.info.status != RUNNING:
-                    return Solution(*solution)
+                variant = structure, tuple(leaves), settings.large, exact
+                states, found = jax.tree.map(np.asarray, _advance(variant, *shared, group, states))
+                is_running = states.status == RUNNING
+                bar.set_postfix(gap=f"{states.gap[is_running.argmax()]:.1e}", refresh=False)
+                bar.update(0 if is_running.any() else min(size, count - first))
+                if not is_running.any():
+                    return Solution(*found)
+                exact = bool(states.is_exact[is_running].all())
         return None
 
-    with progress_bar("fitting", " duals", show, count) as bar:
-        solutions = [solve(0)]  # Alone, so that only one thread compiles.
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            try:
-                solutions += pool.map(solve, range(1, count))
-            finally:
-                is_over.set()
-    return Solution(*jax.tree.map(lambda *parts: np.stack(parts), *solutions))
+    bar = progress_bar("fitting", " duals", show, count)
+    with bar, ThreadPoolExecutor(os.cpu_count()) as pool:
+        try:
+            run = map if count <= size else pool.map
+            solutions = list(run(solve, range(0, count, size)))  # type: ignore[operator]
+        finally:
+            is_over.set()
+    return Solution(*jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *solutions))
 
 
 # `filter_jit` would sort the arrays from the rest at every call, which many small duals feel.
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=0)
 def _advance(
-    rest: Any,
-    variant: tuple[bool, bool],
-    arrays: Kernel,
-    X: Array,
-    tol: Array,
-    allowed: Effort,
-    duals: Dual,
-    call: Array,
-    state: State,
+    variant: Any, arrays: Kernel, X: Array, tol: Array, allowed: Effort, duals: Dual, states: State
 ) -> tuple[State, Solution]:
-    """Go on with dual number `call[0]`, or start it if `call[1]`. The rest stays on the device."""
-    kernel = cast(eqx.combine(arrays, jax.tree.unflatten(*rest)), X.dtype)
-    dual = Dual(*(part[call[0]] for part in duals))
-    state = jax.tree.map(functools.partial(jnp.where, call[1]), State.first(dual), state)
-    state = advance(kernel, X, dual, state, tol, allowed, *variant)
-    return state, _solution(kernel, X, dual, state)
+    """Go on with each dual in turn, until the allowed work is done."""
+    structure, leaves, large, exact = variant
+    kernel = cast(eqx.combine(arrays, jax.tree.unflatten(structure, leaves)), X.dtype)
+
+    def step(left: Array, problem: tuple[Dual, State]) -> tuple[Array, tuple[State, Solution]]:
+        dual, state = problem
+        state, work = advance(
+            kernel, X, dual, state, tol, Effort(allowed.steps, left), large, exact
+        )
+        return left - work, (state, _solution(kernel, X, dual, state))
+
+    return lax.scan(step, allowed.work, (duals, states))[1]

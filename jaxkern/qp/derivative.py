@@ -88,7 +88,7 @@ def differentiable(
 
 
 def _tile(rows: int) -> int:
-    return min(dual_blocks(rows).long_side, 128 if rows <= 2048 else 256)
+    return min(dual_blocks(rows).long_side, 64 if rows <= 512 else 128 if rows <= 2048 else 256)
 
 
 def _solve_bordered(

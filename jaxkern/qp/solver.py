@@ -9,6 +9,7 @@ disagreeing, the rounds go on with the exact view.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -53,10 +54,11 @@ class State(NamedTuple):
 
     @classmethod
     def first(cls, dual: Dual) -> "State":
+        """The start of a dual, or of each in a stack."""
         xp, a = namespace(dual), dual.start
-        infinity, zero = xp.full((), xp.inf, a.dtype), xp.int32(0)
-        stale, path = xp.ones(len(a), bool), (a * a).sum()
-        progress = infinity, xp.zeros((), bool), infinity, zero, zero, xp.int32(RUNNING)
+        stale, path = xp.ones(a.shape, bool), (a * a).sum(-1)
+        infinity, zero = xp.full_like(path, xp.inf), xp.zeros(path.shape, np.int32)
+        progress = infinity, zero > 0, infinity, zero, zero, zero + RUNNING
         return cls(a, dual.linear, a, stale, path, *progress)
 
 
@@ -69,8 +71,8 @@ def advance(
     allowed: Effort,
     large: bool,
     exact: bool | None = None,
-) -> State:
-    """Run until the solve ends, or until this call has done the allowed work.
+) -> tuple[State, Array]:
+    """Run until the solve ends or the allowed work is done, and say how much work that was.
 
     Args:
         allowed: The steps are for the whole solve.
@@ -168,7 +170,7 @@ def advance(
         return (state.status == RUNNING) & (work < allowed.work) & has_view
 
     state = state._replace(strikes=jnp.maximum(state.strikes, is_too_rough))
-    return lax.while_loop(goes_on, epoch, (state, jnp.zeros_like(allowed.work)))[0]
+    return lax.while_loop(goes_on, epoch, (state, jnp.zeros_like(allowed.work)))
 
 
 def _may_move(up: Array, down: Array, margin: Array) -> Array:

@@ -27,10 +27,11 @@ Curvature: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 """Recent steps, each with the change in gradient that it made."""
 
 
-def scan(evaluate: Evaluate, space: Space) -> None:
+def scan(evaluate: Evaluate, space: Space, rise: float) -> None:
     """Look for a good start, by walking each hyperparameter both ways, a decade at a time.
 
-    A walk crosses plateaus, where a gradient says nothing, and ends where the loss has doubled.
+    A walk crosses plateaus, where a gradient says nothing, and ends where the merit is
+    `rise` above the best.
     """
     best = evaluate(space.typical)
     for axis in (axis for axis in space.axes if axis.is_logarithmic):
@@ -45,28 +46,36 @@ def scan(evaluate: Evaluate, space: Space) -> None:
                 trial = evaluate(point)
                 if trial.merit < best.merit - 0.002:
                     best = trial
-                elif trial.merit > best.merit + np.log(2):
+                elif trial.merit > best.merit + rise:
                     break
     if not np.array_equal(space.given, space.typical):
         evaluate(space.given)
 
 
 def lbfgs(
-    evaluate: Evaluate, current: Trial, space: Space, curvature: Curvature, tol: float, steps: int
+    evaluate: Evaluate,
+    current: Trial,
+    space: Space,
+    curvature: Curvature,
+    tol: float,
+    steps: int,
+    shortest: float,
 ) -> bool:
     """Bounded L-BFGS, until steps promise or deliver less than `tol`. Says whether it got there.
 
     Every trial informs the next direction, so a trust radius takes the place of a line search.
     `curvature` is extended in place, and a later descent on more rows can start from it.
+    No step is below `shortest` in every coordinate, and one of that size must gain to go on.
     """
     radius, merits = _LONGEST_STEP, [current.merit]
     for count in range(steps + 1):
         point, gradient = current.point, current.gradient
         direction = _feasible_direction(current, curvature, space)
-        length = min(1, radius / (np.abs(direction).max(initial=0) or 1))
+        reach = np.abs(direction).max(initial=0) or 1
+        length = max(min(1, radius / reach), shortest / reach)
         step = space.clip(point + length * direction) - point
         has_stalled = len(merits) > _PATIENCE and merits[-1 - _PATIENCE] - current.merit <= tol
-        if has_stalled or -(gradient @ direction) * length * (1 - length / 2) <= tol:
+        if has_stalled or -(gradient @ direction) * length * (1 - min(length, 1) / 2) <= tol:
             return True
         if count == steps:
             break
@@ -79,6 +88,8 @@ def lbfgs(
                 change = share * change + (1 - share) * expected
             curvature.append((step, change))
             merits.append(min(trial.merit, current.merit))
+        if length == shortest / reach and not trial.merit < current.merit - tol:
+            return True
         if trial.merit < current.merit:
             current, radius = trial, min(_LONGEST_STEP, max(radius, 3 * np.abs(step).max()))
         else:  # Back off to the minimum of the parabola through both ends.

@@ -45,6 +45,17 @@ class Folds(eqx.Module):
             complementary,
         )
 
+    def thinned(self, kept: np.ndarray, tested: float) -> "Folds":
+        """In the same shapes, training on the rows in `kept`, with just enough folds to test."""
+        train = np.sort(
+            np.where(np.append(kept, False).take(self.train, mode="clip"), self.train, PADDING)
+        )
+        counts = (self.test != PADDING).sum(1) * (train[:, 0] != PADDING)
+        is_used = ((counts > 0) & (counts.cumsum() - counts < tested))[:, None]
+        first = np.argsort(~is_used[:, 0], stable=True)
+        train, test = (np.where(is_used, part, PADDING)[first] for part in (train, self.test))
+        return Folds(train, test, False)
+
 
 def make_splits(cv: Any, rows: int, groups: Any = None, strata: Numbers = None) -> Splits:
     """The (train, test) row numbers that `cv` and `groups` stand for.

@@ -1,5 +1,6 @@
 """Held-out predictions and losses, differentiable in the model and in the data."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +13,7 @@ from jaxtyping import Array
 from jaxkern.hardware import size_class
 from jaxkern.hyperparameters import cast, check_values
 from jaxkern.inputs import as_dataset, as_weights, pad_rows
-from jaxkern.precision import Numbers, is_traced, keeps_precision, on_host
+from jaxkern.precision import Numbers, is_traced, is_tracing, keeps_precision, on_host
 from jaxkern.selection.folds import PADDING, Folds, Splits, make_splits, strata_of
 from jaxkern.status import SolveError
 
@@ -39,7 +40,12 @@ class Outcome(NamedTuple):
 
 
 class Validation(eqx.Module):
-    """Padded data with its folds, or with none for leave-one-out. Call it on a model."""
+    """Padded data with its folds, or with none for leave-one-out. Call it on a model.
+
+    Attributes:
+        is_iterative: Whether the models solve their folds by iteration, as SVMs do.
+        solved: Those solutions, if the host has found them for the model of the next call.
+    """
 
     X: Numbers
     y: Numbers
@@ -47,9 +53,10 @@ class Validation(eqx.Module):
     score_weight: Numbers
     folds: Folds | None
     loss: Any
-    starts: Numbers
     layout: Any = eqx.field(static=True)
     sketch: bool = eqx.field(static=True)
+    is_iterative: bool = eqx.field(static=True)
+    solved: Any = None
 
     @classmethod
     def of(
@@ -64,20 +71,23 @@ class Validation(eqx.Module):
         X, y, weight, score_weight = data
         if len(X) < 2:
             raise ValueError("Cross-validation needs at least 2 rows, but there is only 1 sample.")
-        folds, starts, layout = None if splits is None else Folds.of(splits, len(X)), None, None
-        if splits and folds and hasattr(model, "held_out"):
+        folds, layout = None if splits is None else Folds.of(splits, len(X)), None
+        if (is_iterative := hasattr(model, "held_out")) and splits:
             layout = model.layout(y, [train for train, _ in splits])
-            starts = np.zeros(
-                (len(splits), *model.dual_shape(folds.train.shape[1], layout)), X.dtype
-            )
             y = y.reshape(len(y)) if y[0].size == 1 else y
         if loss is None:
             loss = model.default_loss(layout) if hasattr(model, "default_loss") else squared_error
         size = size_class(len(X))
         weights = pad_rows(weight, size, 0), pad_rows(score_weight, size, 0)
-        return cls(
-            pad_rows(X, size), pad_rows(y, size), *weights, folds, loss, starts, layout, sketch
-        )
+        padded = pad_rows(X, size), pad_rows(y, size), *weights
+        return cls(*padded, folds, loss, layout, sketch, is_iterative)
+
+    def prepared(self, model: Any, starts: Numbers = None) -> "Validation":
+        """This validation, with the iterations that one concrete model needs already done."""
+        if not self.is_iterative:
+            return self
+        solved = model.solve_folds(self.X, self.y, self.weight, self.folds, self.layout, starts)
+        return dataclasses.replace(self, solved=solved)
 
     @property
     def tested(self) -> Array:
@@ -86,11 +96,11 @@ class Validation(eqx.Module):
     def __call__(self, model: Any) -> tuple[Array, Outcome]:
         """The mean loss over all held-out rows."""
         model = cast(model, self.X.dtype)
-        if self.starts is None:
-            outcome = Outcome(self._predict(model))
-        else:
+        if self.is_iterative:
             data = self.X, self.y, self.weight, self.folds
-            outcome = Outcome(*model.held_out(*data, self.layout, self.starts))
+            outcome = Outcome(*model.held_out(*data, self.layout, self.solved))
+        else:
+            outcome = Outcome(self._predict(model))
         return self._score(outcome.predictions), outcome
 
     @eqx.filter_jit
@@ -177,9 +187,10 @@ def _held_out(
     X, y, weight = dataset
     scores = weight if score_weight is None else score_weight
     scores = as_weights(scores, len(X), X.dtype, "score_weight")
-    value, by_row = on_host(
-        evaluate(Validation.of(model, (X, y, weight, scores), splits, loss), model)
-    )
+    validation = Validation.of(model, (X, y, weight, scores), splits, loss)
+    if not is_tracing():
+        validation = validation.prepared(on_host(model))
+    value, by_row = on_host(evaluate(validation, model))
     if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
     return value, by_row[: len(X)]

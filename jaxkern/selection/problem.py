@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -40,6 +40,11 @@ class _Custom(eqx.Module):
     X: Numbers
     y: Numbers
     options: dict[str, Numbers]
+
+    is_iterative: ClassVar[bool] = False
+
+    def prepared(self, model: Any, starts: Numbers = None) -> "_Custom":
+        return self
 
     def __call__(self, model: Any) -> tuple[Array, Outcome]:
         return self.function(cast(model, self.X.dtype), self.X, self.y, **self.options), Outcome()
@@ -147,9 +152,14 @@ class Problem:
         least = _SMALLEST_CLASS * len(self.X) / self.rows
         rows = self.rows // 2
         while rows >= _SMALLEST_STAGE:
-            subsample = self.subset(rank < np.maximum(sizes * rows / self.rows, least)[strata])
+            kept = rank < np.maximum(sizes * rows / self.rows, least)[strata]
+            subsample, whole = self.subset(kept), stages[-1].objective
             if subsample.splits == [] or subsample.rows > 0.7 * stages[0].rows:
                 break
-            stages.insert(0, subsample.stage(sketch))
+            if whole.is_iterative:  # Its cost follows the rows in use, so one program serves all.
+                folds = whole.folds.thinned(kept, 0.9 * subsample.rows)
+                stages.insert(0, Stage(subsample.rows, dataclasses.replace(whole, folds=folds)))
+            else:
+                stages.insert(0, subsample.stage(sketch))
             rows = max(rows // 4, _SMALLEST_STAGE) if rows >= 3 * _SMALLEST_STAGE else 0
         return stages

@@ -30,7 +30,7 @@ _PULL = 2.0
 # start is repeated on more rows.
 _SIGNAL = 0.95
 # An SVM's loss is only piecewise smooth, and a shorter step measures its kinks, not its curvature.
-_KINK_STEP = 0.3
+_KINK_STEP = 0.5
 # A tighter tolerance than this needs exact gradients.
 _SKETCH_TOLERANCE = 1e-4
 
@@ -186,16 +186,16 @@ class Search:
         make_room_for_code()
         options, space, carried = self._options, candidate.space, candidate.best
         evaluate = functools.partial(self._evaluate, candidate, stage)
-        is_kinked = getattr(stage.objective, "starts", None) is not None
+        is_kinked = stage.objective.is_iterative
         candidate.best = candidate.point = candidate.starts = None
         if is_kinked:
             candidate.curvature[:] = [
-                pair for pair in candidate.curvature if np.abs(pair[0]).max() > _KINK_STEP
+                pair for pair in candidate.curvature if np.abs(pair[0]).max() > _KINK_STEP / 2
             ]
         if carried is not None:
             evaluate(carried.point)
         if candidate.best is None or not (candidate.has_signal or self._is_stopped):
-            descent.scan(evaluate, space)
+            descent.scan(evaluate, space, 0.05 if is_kinked else np.log(2))
             candidate.curvature.clear()
         if candidate.best is None or self._is_stopped:
             return
@@ -213,7 +213,7 @@ class Search:
             elif stage is not self._stages[-1]:
                 tol *= 3
             candidate.converged = descent.lbfgs(
-                evaluate, start, space, candidate.curvature, tol, steps
+                evaluate, start, space, candidate.curvature, tol, steps, is_kinked * _KINK_STEP
             )
         if stage is not self._stages[-1] and not candidate.has_signal and candidate.point:
             baseline = float(stage.objective.baseline(candidate.point.predictions))
@@ -238,11 +238,9 @@ class Search:
         space = candidate.space
         values = space.values(point)
         model = replace(space.model, values)
-        objective = stage.objective
-        if candidate.starts is not None:
-            objective = dataclasses.replace(objective, starts=candidate.starts)
+        objective = stage.objective.prepared(model, candidate.starts)
         (loss, (predictions, starts)), slopes = _value_and_gradient(values, model, objective)
-        predictions, slopes = on_host((predictions, slopes))
+        predictions, starts, slopes = on_host((predictions, starts, slopes))
         loss, gradient = float(loss), space.gradient(values, slopes)
         penalty, penalty_gradient = self._penalty(space, stage, point)
         row = {
@@ -280,6 +278,8 @@ class Search:
 
 
 def _compile(space: Space, stage: Stage) -> None:
+    if stage.objective.is_iterative:  # Its stages share one program.
+        return
     values = space.values(space.typical)
     with jax.enable_x64(True):
         arguments = values, replace(space.model, values), stage.objective

@@ -133,7 +133,7 @@ def loss_surface(
     dataset = _host_dataset(X, y, sample_weight, None)
     with jax.enable_x64(True):
         stage = Problem.of([model], dataset, **objective).stage()
-        losses = [float(loss_of(stage.objective, one)) for one in models]
+        losses = [float(loss_of(stage.objective.prepared(one), one)) for one in models]
     return np.reshape(losses, [len(axis) for axis in axes])
 
 
