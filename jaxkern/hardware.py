@@ -5,6 +5,7 @@ import gc
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,11 @@ def working_dtype(dtype: Any = None) -> np.dtype:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype!r}.")
     return np.dtype(dtype)
+
+
+def unbatched(lapack: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, loop over a LAPACK call, since batched ones can hang on a CPU in JAX 0.10."""
+    return jax.custom_batching.sequential_vmap(lapack) if on_cpu() else lapack
 
 
 def round_up(size: int, step: int) -> int:
@@ -59,6 +65,11 @@ def block_rows(columns: int) -> int:
     """How many kernel rows to hold at once: on a CPU, about what stays in cache."""
     entries = 2**20 if on_cpu() else 2**26
     return max(8, 1 << (max(entries // columns, 1).bit_length() - 1))
+
+
+def stream_rows() -> int:
+    """Rows of a stream to take at once: enough for matrix products to run at full speed."""
+    return 1024 if on_cpu() else 16384
 
 
 class DualBlocks(NamedTuple):

@@ -10,18 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern.precision import Numbers, is_traced, namespace
+from jaxkern.printing import Readable
 
 M = TypeVar("M")
 
+REACH = 1e15
+"""How far a hyperparameter with no range of its own may move from its value."""
 
-def positive(*, per_feature: bool = False, **options: Any) -> Any:
+
+def positive(*, per_feature: bool = False, per_row: bool = False, **options: Any) -> Any:
     """Declare a field that is never negative, and is tuned in log coordinates.
 
     Args:
         per_feature: Whether it may hold one value for each feature, as `ard=True` asks.
+        per_row: Whether it may hold one value for each training row, which is never tuned.
         options: Passed to `dataclasses.field`, such as `default`.
     """
-    return eqx.field(metadata={"kind": "positive", "per_feature": per_feature}, **options)
+    metadata = {"kind": "positive", "per_feature": per_feature, "per_row": per_row}
+    return eqx.field(metadata=metadata, **options)
 
 
 def real(**options: Any) -> Any:
@@ -46,7 +52,7 @@ class Range(NamedTuple):
         return cls(start, start / factor, start * factor)
 
 
-class Tunable(eqx.Module):
+class Tunable(Readable):
     """A module whose numeric fields are hyperparameters, kept as float64 NumPy arrays.
 
     Fields that are static, or annotated `int`, `bool` or `str`, are settings instead.
@@ -73,7 +79,12 @@ class Tunable(eqx.Module):
             weight: The mean sample weight of a distinct row.
             ard: Whether per-feature hyperparameters have one value for each feature.
         """
-        return {
+        own = {
+            field.name: Range.around(np.resize(getattr(self, field.name), X.shape[1]), REACH)
+            for field in _fields(self)
+            if ard and field.metadata.get("per_feature")
+        }
+        return own | {
             f"{field.name}__{name}": found
             for field in _fields(self)
             if isinstance(part := getattr(self, field.name), Tunable)
@@ -146,11 +157,40 @@ def check_names(model: Any, names: Iterable[str] | str) -> list[str]:
     return names
 
 
+def names_under(model: Any, prefixes: Iterable[str] | str) -> list[str]:
+    """As `check_names`, where the name of a part also stands for all that it holds."""
+    models, found = model if isinstance(model, list) else [model], []
+    known = [name for one in models for name in hyperparameters(one)]
+    for prefix in [prefixes] if isinstance(prefixes, str) else prefixes:
+        found += [n for n in known if n.startswith(f"{prefix}__")] or check_names(model, prefix)
+    return found
+
+
+def per_row(model: Any) -> dict[str, Numbers]:
+    """The hyperparameters that hold a value for each training row, and so are data."""
+    return {
+        field.name: value
+        for field in getattr(model, "__dataclass_fields__", {}).values()
+        if field.metadata.get("per_row") and np.ndim(value := getattr(model, field.name))
+    }
+
+
+def require_row_values(model: Any, rows: int) -> None:
+    for name, values in per_row(model).items():
+        if values.shape != (rows,):
+            raise ValueError(f"{name} has shape {values.shape}, but X has {rows} rows.")
+
+
 def check_values(model: Any) -> None:
     """Check again what the constructors checked, which pytree surgery bypasses."""
     for name, (value, kind, per_feature) in hyperparameters(model).items():
         if not is_traced(value):
             _checked(name, value, {"kind": kind, "per_feature": per_feature})
+
+
+def require_positive(name: str, value: Numbers) -> None:
+    if not is_traced(value) and not np.all(value > 0):
+        raise ValueError(f"{name} must be positive, not {value}.")
 
 
 def unconstrain(
@@ -160,7 +200,7 @@ def unconstrain(
 
     Positive hyperparameters become their logarithms. One that is zero has none, and stays fixed.
     """
-    fixed = check_names(model, fixed)
+    fixed = [*names_under(model, fixed), *per_row(model)]
     free = {
         name: found
         for name, found in hyperparameters(model).items()

@@ -49,6 +49,27 @@ def on_host(tree: T) -> T:
     )
 
 
+def on_numpy(
+    function: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: Any, *arrays: Numbers
+) -> jax.Array:
+    """Call a NumPy function from compiled code.
+
+    The callback's thread may have x64 off, so numbers travel to and from it as their bits.
+    """
+    arrays = tuple(map(jnp.asarray, arrays))
+    dtypes = [array.dtype for array in arrays]
+
+    def call(*bits: Any) -> np.ndarray:
+        result = function(*(np.asarray(b).view(kind) for b, kind in zip(bits, dtypes, strict=True)))
+        return np.ascontiguousarray(result, dtype).view(np.uint32)
+
+    words = jax.ShapeDtypeStruct(
+        (*shape[:-1], shape[-1] * np.dtype(dtype).itemsize // 4), np.uint32
+    )
+    bits = (array.view(np.uint32) for array in arrays)
+    return jax.pure_callback(call, words, *bits, vmap_method="sequential").view(dtype)
+
+
 def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
     """Let a direct call compute in float64, whatever JAX's global flag says.
 

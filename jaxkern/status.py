@@ -1,10 +1,14 @@
 """How a solve reports its outcome."""
 
 import enum
+from typing import Any
 
-import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
 
-from jaxkern.precision import Numbers
+from jaxkern.precision import Numbers, is_traced
+from jaxkern.printing import Readable
 
 MAX_ROUNDING_ERROR = 0.01
 """A result with a larger estimated relative error is a failure."""
@@ -21,7 +25,7 @@ class Status(enum.IntEnum):
     OVERFLOW = 5
 
 
-class Info(eqx.Module):
+class Info(Readable):
     """The outcome of a solve.
 
     Attributes:
@@ -35,13 +39,34 @@ class Info(eqx.Module):
     steps: Numbers
     residual: Numbers
 
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.status):
+            return super().__repr__()
+        name = Status(int(self.status)).name
+        return f"Info({name}, steps={self.steps}, residual={self.residual:.2g})"
+
     @property
     def ok(self) -> Numbers:
         return self.status == Status.OK.value
 
     @property
+    def is_usable(self) -> Numbers:
+        """Whether there is a result, even if it has not met its tolerance."""
+        return self.status <= Status.STALLED.value
+
+    @property
     def gap(self) -> Numbers:
         return self.residual
+
+
+def is_accurate(magnification: Numbers, dtype: Any) -> Numbers:
+    """Whether rounding errors stay tolerable when they are magnified by this factor."""
+    return magnification * float(jnp.finfo(dtype).eps) <= MAX_ROUNDING_ERROR
+
+
+def unless_failed(values: Numbers, ok: Numbers) -> Numbers:
+    """NaN unless `ok`. A selection would leave a failed result with a gradient of zero."""
+    return values * jnp.where(ok, 1, jnp.nan).astype(values.dtype)
 
 
 class SolveError(ValueError):
@@ -53,9 +78,12 @@ class KernelOverflowError(SolveError, OverflowError):
 
     @classmethod
     def of(cls, kernel: object, dtype: object) -> "KernelOverflowError":
+        parts = jax.tree.leaves(kernel, is_leaf=lambda part: hasattr(part, "domain"))
+        domains = {part.domain for part in parts if hasattr(part, "domain")}
+        cure = " ".join(domains) or "Scale X, or lower gamma or the degree."
         return cls(
             f"The {type(kernel).__name__} kernel is not finite on this data: overflow in {dtype}, "
-            "or a NaN from its formula. Scale X, or lower gamma or the degree."
+            f"or a NaN from its formula. {cure}"
         )
 
 

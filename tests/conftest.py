@@ -1,9 +1,12 @@
+import os
+
 import jax
 import pytest
 
 from jaxkern.hardware import make_room_for_code
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture

@@ -1,7 +1,20 @@
 """scikit-learn estimators over the core."""
 
-from jaxkern.estimators.ridge import KernelRidge, KernelRidgeCV
+from jaxkern.estimators.gaussian_process import GaussianProcessRegressor
+from jaxkern.estimators.pca import KernelPCA
+from jaxkern.estimators.ridge import KernelRidge, KernelRidgeClassifier
+from jaxkern.estimators.ridge_cv import KernelRidgeCV
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.svm import SVC, SVR, OneClassSVM
 
-__all__ = ["SVC", "SVR", "GradientSearchCV", "KernelRidge", "KernelRidgeCV", "OneClassSVM"]
+__all__ = [
+    "SVC",
+    "SVR",
+    "GaussianProcessRegressor",
+    "GradientSearchCV",
+    "KernelPCA",
+    "KernelRidge",
+    "KernelRidgeCV",
+    "KernelRidgeClassifier",
+    "OneClassSVM",
+]

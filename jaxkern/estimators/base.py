@@ -1,6 +1,5 @@
 """What the kernel estimators share: reading `kernel`, and its nested parameters."""
 
-import abc
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,9 +8,23 @@ from sklearn.utils import Tags
 
 from jaxkern.hardware import require_memory
 from jaxkern.hyperparameters import hyperparameters, settings, with_setting
-from jaxkern.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
+from jaxkern.kernels import (
+    RBF,
+    AdditiveChi2,
+    Chi2,
+    Cosine,
+    Kernel,
+    Laplacian,
+    Linear,
+    Polynomial,
+    Sigmoid,
+)
 
 NAMED_KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
+    "additive_chi2": (AdditiveChi2, ()),
+    "chi2": (Chi2, ("gamma",)),
+    "cosine": (Cosine, ()),
+    "laplacian": (Laplacian, ("gamma",)),
     "linear": (Linear, ()),
     "poly": (Polynomial, ("degree", "gamma", "coef0")),
     "polynomial": (Polynomial, ("degree", "gamma", "coef0")),
@@ -21,10 +34,35 @@ NAMED_KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
 """scikit-learn's names, each with its class and the estimator parameters that it takes."""
 
 
-class KernelEstimator(BaseEstimator, abc.ABC):
-    """An estimator with scikit-learn's `kernel`, `gamma`, `degree` and `coef0` parameters."""
+class HoldsKernel(BaseEstimator):
+    """An estimator whose `kernel` may be a jaxkern kernel, with nested parameters."""
 
     kernel: Any
+
+    def _remember(self, parameters: dict[str, Any]) -> None:
+        """Store the constructor's arguments unchanged, as scikit-learn requires."""
+        for name in parameters.keys() - {"self"}:
+            setattr(self, name, parameters[name])
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(self.kernel, Kernel):
+            params |= {f"kernel__{name}": value for name, value in settings(self.kernel).items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        # scikit-learn expects a nested object to change in place, but kernels are immutable.
+        is_ours = isinstance(params.get("kernel", self.kernel), Kernel)
+        nested = sorted(name for name in params if is_ours and name.startswith("kernel__"))
+        super().set_params(**{name: params[name] for name in params if name not in nested})
+        for name in nested:
+            self.kernel = with_setting(self.kernel, name.removeprefix("kernel__"), params[name])
+        return self
+
+
+class KernelEstimator(HoldsKernel):
+    """An estimator with scikit-learn's `kernel`, `gamma`, `degree` and `coef0` parameters."""
+
     gamma: Any
     degree: Any
     coef0: Any
@@ -32,10 +70,6 @@ class KernelEstimator(BaseEstimator, abc.ABC):
 
     _model_hyperparameters: ClassVar[tuple[str, ...]]
     """The continuous parameters that have the same name in the core model."""
-
-    @abc.abstractmethod
-    def _core(self, X: Any) -> tuple[Any, np.ndarray]:
-        """The core model that the parameters stand for, and the X to give it."""
 
     def _output(self, method: str, decision: np.ndarray, classes: Any) -> np.ndarray:
         """What `predict` or `decision_function` makes of the core model's values."""
@@ -64,6 +98,10 @@ class KernelEstimator(BaseEstimator, abc.ABC):
             arguments["gamma"] = self._default_gamma(X)
         return kind(**arguments)
 
+    def _current_kernel(self, X: Any) -> Kernel | None:
+        fitted = getattr(self, "_kernel", None)
+        return self._native_kernel(X) if fitted is None and self._is_native() else fitted
+
     def _continuous(self) -> dict[str, str | None]:
         """The core's name for each continuous parameter, or None if the kernel ignores it."""
         names: dict[str, str | None] = {name: name for name in self._model_hyperparameters}
@@ -74,21 +112,6 @@ class KernelEstimator(BaseEstimator, abc.ABC):
             used = NAMED_KERNELS[self.kernel][1]
             names |= {n: f"kernel__{n}" if n in used else None for n in ("gamma", "coef0")}
         return names
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        params: dict[str, Any] = super().get_params(deep)
-        if deep and isinstance(self.kernel, Kernel):
-            params |= {f"kernel__{name}": value for name, value in settings(self.kernel).items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        # scikit-learn expects a nested object to change in place, but kernels are immutable.
-        is_ours = isinstance(params.get("kernel", self.kernel), Kernel)
-        nested = sorted(name for name in params if is_ours and name.startswith("kernel__"))
-        super().set_params(**{name: params[name] for name in params if name not in nested})
-        for name in nested:
-            self.kernel = with_setting(self.kernel, name.removeprefix("kernel__"), params[name])
-        return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

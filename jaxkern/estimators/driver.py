@@ -6,11 +6,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, get_tags
 
-from jaxkern.selection.folds import Splits, make_splits
-from jaxkern.selection.problem import Problem
+from jaxkern.estimators.wrappers import innermost
+from jaxkern.selection.folds import Splits, make_splits, restrict, subsample
+from jaxkern.selection.problem import SMALLEST_CLASS, Problem, search_rows
 from jaxkern.selection.search import Options, Search
 
 
@@ -25,6 +28,33 @@ def resolve_splits(cv: Any, X: Any, y: Any, groups: Any, *, classifier: bool) ->
     if cv is None:
         return None
     return make_splits(check_cv(cv, y, classifier=classifier).split(X, y, groups), len(y))
+
+
+def on_rows(params: dict[str, Any], rows: np.ndarray, size: int) -> dict[str, Any]:
+    """Arguments of `fit`, with those that have a value for each of `size` rows cut to `rows`."""
+    return {
+        name: _safe_indexing(value, rows) if np.shape(value)[:1] == (size,) else value
+        for name, value in params.items()
+    }
+
+
+def limited(
+    owner: Any, estimator: Any, data: tuple[Any, Any], params: dict[str, Any], splits: Splits | None
+) -> tuple[Any, dict[str, Any], Splits | None]:
+    """The data, arguments of `fit` and folds, on a subsample if they pass `owner.max_rows`."""
+    size, inner = len(data[1]), innermost(estimator)[1]
+    most = search_rows(inner._search_rows(), owner.max_rows)
+    if size <= most or get_tags(inner).input_tags.pairwise:
+        return data, params, splits
+    strata = (
+        np.unique(np.ravel(data[1]), return_inverse=True)[1]
+        if is_classifier(inner)
+        else np.zeros(size, int)
+    )
+    kept = subsample(strata, most / size, SMALLEST_CLASS, owner.random_state)
+    rows = np.flatnonzero(kept)
+    splits = splits and make_splits(restrict(splits, kept), len(rows))
+    return tuple(_safe_indexing(part, rows) for part in data), on_rows(params, rows, size), splits
 
 
 def run_search(owner: Any, models: list[Any], problem: Problem, **options: Any) -> Search:

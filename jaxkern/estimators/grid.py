@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone, is_outlier_detector
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.model_selection import ParameterGrid
 
 from jaxkern.estimators.base import KernelEstimator
@@ -45,10 +45,12 @@ def read_grid(estimator: Any, param_grid: Any) -> list[Choice]:
         raise ValueError("param_grid is an empty list: there is nothing to search.")
     for choice in choices:
         prefix, inner = innermost(choice.estimator)
-        if not isinstance(inner, KernelEstimator) or is_outlier_detector(inner):
+        if not isinstance(inner, KernelEstimator) or not (
+            is_classifier(inner) or is_regressor(inner)
+        ):
             raise TypeError(
-                "GradientSearchCV needs a kernel estimator (KernelRidge, SVC or SVR), alone or "
-                f"in a Pipeline or TransformedTargetRegressor, not {inner!r}."
+                "GradientSearchCV needs a kernel estimator (a kernel ridge, SVC "
+                f"or SVR), alone or in a Pipeline or TransformedTargetRegressor, not {inner!r}."
             )
         if prefix and not inner._is_native():
             raise ValueError(

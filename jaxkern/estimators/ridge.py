@@ -1,32 +1,60 @@
-"""Kernel ridge regression, with given or with tuned hyperparameters."""
+"""Kernel ridge, for regression and for classes."""
 
 import warnings
 from typing import Any, Self
 
-import jax
 import numpy as np
 from scipy.linalg import LinAlgWarning
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
-from sklearn.utils import gen_batches
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxkern.estimators.base import KernelEstimator, dense
-from jaxkern.estimators.driver import resolve_splits, run_search
-from jaxkern.estimators.scoring import ScaledError
-from jaxkern.hardware import block_rows, require_memory, working_dtype
-from jaxkern.inputs import as_dataset
-from jaxkern.kernels import RBF, Kernel, Matern, Precomputed
-from jaxkern.kernels.distances import typical_gamma
-from jaxkern.models import Cholesky, Expansion, Ridge
+from jaxkern.estimators.base import dense
+from jaxkern.estimators.classifier import Classifier
+from jaxkern.estimators.pairwise import PairwiseEstimator
+from jaxkern.hardware import working_dtype
+from jaxkern.kernels import Linear
+from jaxkern.models import Expansion, Ridge
 from jaxkern.precision import on_host
-from jaxkern.selection.folds import distinct_rows
-from jaxkern.selection.problem import Problem
-from jaxkern.selection.search import Options
 from jaxkern.status import KernelOverflowError, SolveError
 
 
-class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
+class _RidgeEstimator(PairwiseEstimator):
+    alpha: Any
+    fit_intercept: bool
+
+    _model_hyperparameters = ("alpha",)
+
+    def _solve(self, X: Any, y: np.ndarray, sample_weight: Any) -> None:
+        alphas, Y = np.asarray(self.alpha).ravel(), y.reshape(len(y), -1)
+        if len(alphas) not in (1, Y.shape[1]):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {Y.shape[1]} targets.")
+        kernel, rows = self._kernel_and_rows(X, stored=self._needs_matrix(X))
+        alphas, fits, columns = np.broadcast_to(alphas, Y.shape[1]), [], []
+        for alpha in dict.fromkeys(alphas.tolist()):
+            columns.append(np.flatnonzero(alphas == alpha))
+            model = Ridge(kernel, alpha, self.fit_intercept, self.solver)
+            fits.append(_fit(model, rows, Y[:, columns[-1]], sample_weight))
+        order = np.argsort(np.concatenate(columns))
+        self.dual_coef_ = np.hstack([f.coef for f in fits])[:, order].reshape(-1, *y.shape[1:])
+        self.intercept_ = np.hstack([f.intercept for f in fits])[order].reshape(y.shape[1:])[()]
+        self._keep(X, max(fits, key=lambda fit: fit.cancellation))
+
+    def _values(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._expand(X, self.dual_coef_, self.intercept_)
+
+    def _search_rows(self) -> int:
+        return Ridge(Linear(), solver=self.solver).search_rows
+
+    def _core(self, X: Any) -> tuple[Ridge, np.ndarray]:
+        """The core model that the parameters stand for, and the X to give it."""
+        if np.size(self.alpha) != 1:
+            raise ValueError("A search tunes one alpha for all targets, but alpha is a vector.")
+        kernel, rows = self._kernel_and_rows(X, stored=not self._is_native())
+        return Ridge(kernel, np.ravel(self.alpha)[0], self.fit_intercept, self.solver), rows
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, _RidgeEstimator):
     """Kernel ridge regression, with the interface of scikit-learn's `KernelRidge`.
 
     Args:
@@ -42,12 +70,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         dtype: `"float64"`, the default except on a TPU, or `"float32"`.
 
     Attributes:
-        dual_coef_: The coefficient of each training row.
+        X_fit_: The training rows, or with `Nystrom` the centres.
+        dual_coef_: The coefficient of each.
         intercept_: The constant, zero unless it is fitted.
-        X_fit_: The training rows.
     """
-
-    _model_hyperparameters = ("alpha",)
 
     def __init__(
         self,
@@ -59,50 +85,19 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = False,
-        solver: Cholesky | None = None,
+        solver: Any = None,
         dtype: Any = None,
     ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.dtype = dtype
+        self._remember(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A singular system warns, and gets its least-squares solution."""
-        X, y = self._validate(X, y)
-        alphas, Y = np.asarray(self.alpha).ravel(), y.reshape(len(y), -1)
-        if len(alphas) not in (1, Y.shape[1]):
-            raise ValueError(f"alpha has {len(alphas)} values, but y has {Y.shape[1]} targets.")
-        kernel, rows = self._kernel_and_rows(X, stored=self._needs_matrix(X))
-        coef, intercept, fits = np.empty_like(Y), np.empty_like(Y[0]), []
-        for alpha in dict.fromkeys(alphas.tolist()):
-            model = Ridge(kernel, alpha, self.fit_intercept, self.solver)
-            targets = slice(None) if len(alphas) == 1 else alphas == alpha
-            fits.append(fit := _fit(model, rows, Y[:, targets], sample_weight))
-            coef[:, targets], intercept[targets] = fit.coef, fit.intercept
-        self.dual_coef_ = coef.reshape(y.shape)
-        self.intercept_ = intercept.reshape(y.shape[1:])[()]
-        self.X_fit_ = X.copy()
-        self._kernel = None if self._needs_matrix(X) else kernel
-        self._accuracy = max(((f.info, f.cancellation) for f in fits), key=lambda pair: pair[1])
+        self._solve(*self._validate(X, y), sample_weight)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets of each row of X."""
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=self.dual_coef_.dtype)
-        if self._kernel is None:
-            batches = gen_batches(X.shape[0], 8 * block_rows(len(self.dual_coef_)))
-            sums = [self._matrix(X[batch], self.X_fit_) @ self.dual_coef_ for batch in batches]
-            return np.asarray(np.concatenate(sums) + self.intercept_)
-        terms = dense(self.X_fit_), self.dual_coef_, self.intercept_
-        with jax.enable_x64(True):
-            return np.asarray(Expansion(self._kernel, *terms, *self._accuracy).evaluate(dense(X)))
+        return self._values(X)
 
     def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         dtype = working_dtype(self.dtype)
@@ -111,38 +106,58 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         )
         return X, dense(y).astype(dtype)
 
-    def _core(self, X: Any) -> tuple[Ridge, np.ndarray]:
-        if np.size(self.alpha) != 1:
-            raise ValueError("A search tunes one alpha for all targets, but alpha is a vector.")
-        kernel, rows = self._kernel_and_rows(X, stored=not self._is_native())
-        return Ridge(kernel, np.ravel(self.alpha)[0], self.fit_intercept, self.solver), rows
 
-    def _needs_matrix(self, X: Any) -> bool:
-        """Whether the kernel matrix is built outside the core, which takes only dense rows."""
-        is_named = isinstance(self.kernel, str) and np.ndim(self.gamma) == 0
-        return not self._is_native() or (is_named and not isinstance(X, np.ndarray))
+class KernelRidgeClassifier(Classifier, _RidgeEstimator):
+    """Kernel ridge on targets of 1 for a row's class and -1 for the others.
 
-    def _kernel_and_rows(self, X: Any, *, stored: bool) -> tuple[Kernel, np.ndarray]:
-        if not stored:
-            return self._native_kernel(X), dense(X)
-        rows = X.shape[0]
-        work = f"The kernel matrix of {rows:,} rows"
-        require_memory(2.6 * rows**2 * X.dtype.itemsize, work, "Fit a subset of the rows.")
-        return Precomputed(self._matrix(X, X)), Precomputed.rows(rows, X.dtype)
+    One factorisation serves every class, and `GradientSearchCV` tunes it by exact leave-one-out.
 
-    def _matrix(self, X: Any, Z: Any) -> np.ndarray:
-        if callable(self.kernel):
-            params = self.kernel_params or {}
-        elif self.kernel in (names := [*kernel_metrics(), "precomputed"]):
-            params = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-            if self.kernel == "chi2" and self.gamma is None:
-                del params["gamma"]
-        else:
-            raise ValueError(f"kernel must be a kernel or one of {names}, not {self.kernel!r}.")
-        matrix = dense(pairwise_kernels(X, Z, self.kernel, filter_params=True, **params))
-        if not np.isfinite(matrix).all():
-            raise KernelOverflowError.of(self.kernel, X.dtype)
-        return matrix
+    Args:
+        class_weight: A weight for each class, or `"balanced"`.
+        alpha, kernel, gamma, degree, coef0, kernel_params, fit_intercept, solver, dtype: As in
+            `KernelRidge`, but by default with an RBF kernel and an intercept.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "rbf",
+        gamma: Any = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        solver: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self._remember(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit all classes at once."""
+        X, classes, _, labels, weight = self._read(X, y, sample_weight)
+        self._solve(X, self._targets(labels, len(classes)).astype(X.dtype), weight)
+        self.classes_ = classes
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A value for each class, or with two classes one that is positive for the second."""
+        return self._values(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the largest value."""
+        return self._output("predict", self._values(X), self.classes_)
+
+    def _targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return np.where(
+            labels == 1 if classes == 2 else labels[:, None] == np.arange(classes), 1, -1
+        )
+
+    def _output(self, method: str, decision: np.ndarray, classes: Any) -> np.ndarray:
+        if method != "predict":
+            return decision
+        return np.asarray(classes[decision.argmax(1) if decision.ndim == 2 else 1 * (decision > 0)])
 
 
 def _fit(model: Ridge, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> Expansion:
@@ -151,68 +166,7 @@ def _fit(model: Ridge, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> Expa
     except KernelOverflowError:
         raise
     except SolveError as error:
-        warnings.warn(f"{error} Using the least-squares solution.", LinAlgWarning, stacklevel=3)
+        if not model.is_dense:
+            raise
+        warnings.warn(f"{error} Using the least-squares solution.", LinAlgWarning, stacklevel=4)
         return on_host(model.fit_least_squares(X, y, sample_weight))
-
-
-class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Kernel ridge that tunes itself, whatever the units of X and y.
-
-    It fits an intercept, chooses among the RBF and the three Matérn kernels, and tunes alpha
-    and a width for each feature.
-
-    Args:
-        cv: As in scikit-learn. By default exact leave-one-out, or five folds with `groups`.
-        max_steps, tol, progress, dtype: As in `jaxkern.tune`.
-        random_state: The seed of the subsamples that the search starts on.
-
-    Attributes:
-        kernel_: The chosen kernel. Its `gamma` has one value for each feature, in X's units.
-        alpha_: The chosen ridge λ.
-        best_score_: The held-out R², which is optimistic, since it was maximised.
-        best_estimator_: The fitted `KernelRidge`, whose `dual_coef_` and `intercept_` are here too.
-        history_: As in `jaxkern.tune`.
-    """
-
-    def __init__(
-        self,
-        *,
-        cv: Any = None,
-        max_steps: int = Options.max_steps,
-        tol: float = Options.tol,
-        random_state: int = 0,
-        progress: bool | None = None,
-        dtype: Any = None,
-    ) -> None:
-        self.cv = cv
-        self.max_steps = max_steps
-        self.tol = tol
-        self.random_state = random_state
-        self.progress = progress
-        self.dtype = dtype
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Tune, then fit all rows. Rows with one label in `groups` are held out together."""
-        dtype = working_dtype(self.dtype)
-        X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
-        X, y, weight = as_dataset(X, dense(y).astype(dtype), sample_weight)
-        gamma = typical_gamma(distinct_rows(X[weight > 0]), centred=True, ard=True)
-        kernels = [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
-        models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
-        splits = resolve_splits(self.cv, X, y, groups, classifier=False)
-        loss = ScaledError.relative(y, weight)
-        problem = Problem.of(models, (X, y, weight), cv=splits, loss=loss)
-        search = run_search(self, models, problem, ard=True)
-
-        self.kernel_, self.alpha_ = search.best.model.kernel, float(search.best.model.alpha)
-        self.best_score_, self.history_ = 1 - search.best.loss, search.history
-        best = KernelRidge(self.alpha_, kernel=self.kernel_, fit_intercept=True, dtype=self.dtype)
-        self.best_estimator_ = best.fit(X, y, weight)
-        self.dual_coef_, self.intercept_ = best.dual_coef_, best.intercept_
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Predict the targets of each row of X."""
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=self.dual_coef_.dtype)
-        return self.best_estimator_.predict(X)

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.driver import resolve_splits, run_search
+from jaxkern.estimators.driver import limited, resolve_splits, run_search
 from jaxkern.estimators.grid import read_grid
 from jaxkern.estimators.task import Task
 from jaxkern.inputs import as_weights
@@ -42,7 +42,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             the one to optimise.
         return_train_score: Whether to score training folds too, which refits each of them.
         n_jobs, verbose: Accepted for `GridSearchCV`'s sake. JAX uses every core.
-        max_steps, tol, progress: As in `jaxkern.tune`.
+        max_steps, tol, max_rows, progress: As in `jaxkern.tune`.
         random_state: The seed of the subsamples that the search starts on.
 
     Attributes:
@@ -50,6 +50,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         best_params_, best_score_, best_index_, best_estimator_, scorer_, n_splits_: Likewise.
         history_: The evaluations behind the best parameters, as in `jaxkern.tune`.
         converged_, at_bounds_: How that search ended.
+        n_rows_searched_: The rows behind the scores, which `max_rows` limits.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         verbose: int = 0,
         max_steps: int = Options.max_steps,
         tol: float = Options.tol,
+        max_rows: int | None = None,
         random_state: int = 0,
         progress: bool | None = None,
     ) -> None:
@@ -80,6 +82,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.verbose = verbose
         self.max_steps = max_steps
         self.tol = tol
+        self.max_rows = max_rows
         self.random_state = random_state
         self.progress = progress
 
@@ -91,12 +94,13 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         scorer = check_scoring(self.estimator, self.scoring)
         X, y, groups = indexable(X, y, groups)
         splits = resolve_splits(self.cv, X, y, groups, classifier=is_classifier(self.estimator))
-        weight = params.get("sample_weight")
-        weight = None if weight is None else as_weights(weight, len(y), float)
+        data, options, splits = limited(self, choices[0].estimator, (X, y), params, splits)
+        self.n_rows_searched_, weight = len(data[1]), options.get("sample_weight")
+        weight = None if weight is None else as_weights(weight, len(data[1]), float)
 
         rows, failures = [], []
         for choice in choices:
-            task = Task(choice, (X, y), params, splits, scoring, self.ard)
+            task = Task(choice, data, options, splits, scoring, self.ard)
             if task.problem.splits is not None:  # Scores compare only on the same folds.
                 splits = task.splits
             try:
@@ -120,7 +124,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.best_params_, self.best_score_ = tried[best], float(means[best])
         self.history_, self.converged_ = searches[best].history, searches[best].converged
         self.at_bounds_ = searches[best].at_bounds
-        self.scorer_, self.n_splits_ = scorer, len(task.splits)
+        self.n_splits_ = len(task.splits)
         if self.refit:
             began, chosen = time.perf_counter(), clone(self.best_params_, safe=False)
             self.best_estimator_ = clone(self.estimator).set_params(**chosen).fit(X, y, **params)
@@ -172,6 +176,11 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         best = self._best()
         found = self.scorer_(best, X, y, **params)
         return float(found[self.refit] if isinstance(found, dict) else found)
+
+    @property
+    def scorer_(self) -> Any:
+        check_is_fitted(self, "best_index_")
+        return check_scoring(self.estimator, self.scoring)
 
     @property
     def n_features_in_(self) -> int:

@@ -1,9 +1,9 @@
 """A kernel on sparse rows, which are never made dense."""
 
+import functools
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -16,7 +16,7 @@ from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.dot_product import DotProduct
 from jaxkern.kernels.stationary import Stationary
-from jaxkern.precision import Numbers, matmul
+from jaxkern.precision import Numbers, matmul, on_numpy
 
 # Up to here, a dense matrix product is faster than a sparse one, and the copy is small.
 _FEW_FEATURES = 512
@@ -64,18 +64,10 @@ class OnSparse(Kernel):
 
     def gram(self, X: Float[Array, "n 1"], Z: Float[Array, "m 1"]) -> Float[Array, "n m"]:
         i, j = X[:, 0].astype(np.int32), Z[:, 0].astype(np.int32)
-        shape, features = jax.ShapeDtypeStruct((len(i), len(j)), X.dtype), self.features
-        # The callback's thread may have x64 off, so floats travel to and from it as their bits.
-        values, *structure = self.csr
-        bits = jax.pure_callback(
-            lambda *arguments: _inner_products(features, values.dtype, X.dtype, *arguments),
-            jax.ShapeDtypeStruct((len(i), len(j) * shape.dtype.itemsize // 4), np.uint32),
-            jnp.asarray(values).view(np.uint32),
-            *(jnp.asarray(part, np.int32) for part in (*structure, i, j)),
-            vmap_method="sequential",
-        )
+        product = functools.partial(_inner_products, self.features)
+        rare = on_numpy(product, (len(i), len(j)), X.dtype, *self.csr, i, j)
         common, norms = jnp.asarray(self.common, X.dtype), jnp.asarray(self.squared_norms, X.dtype)
-        inner = bits.view(X.dtype) + matmul(common[i], common[j].T)
+        inner = rare + matmul(common[i], common[j].T)
         return self._profile(inner, norms[i][:, None], norms[j][None])
 
     def gram_diagonal(self, X: Float[Array, "n 1"]) -> Float[Array, " n"]:
@@ -88,9 +80,8 @@ class OnSparse(Kernel):
         return self.kernel.profile(self.kernel.gamma * inner)
 
 
-def _inner_products(features: int, stored: Any, wanted: Any, *arrays: Any) -> np.ndarray:
-    bits, indices, indptr, i, j = map(np.asarray, arrays)
-    values, size = bits.view(stored), indptr[-1]
+def _inner_products(features: int, *arrays: np.ndarray) -> np.ndarray:
+    values, indices, indptr, i, j = arrays
+    size = indptr[-1]
     X = sparse.csr_array((values[:size], indices[:size], indptr), (len(indptr) - 1, features))
-    product = safe_sparse_dot(X[i], X[j].T.tocsr(), dense_output=True)
-    return np.ascontiguousarray(product, wanted).view(np.uint32)
+    return np.asarray(safe_sparse_dot(X[i], X[j].T.tocsr(), dense_output=True))

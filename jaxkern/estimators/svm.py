@@ -8,20 +8,19 @@ starts from the last fit, and `dtype`. `verbose` shows a progress bar. `shrinkin
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
-from sklearn.utils import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.base import OutlierMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
+from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.svm_base import SVMEstimator
 from jaxkern.hardware import working_dtype
 from jaxkern.inputs import as_weights
 from jaxkern.kernels import Kernel
 from jaxkern.models import OneClass, SVMClassifier, SVMRegressor
-from jaxkern.models.pairs import pairs_of, require_two_classes, votes
+from jaxkern.models.pairs import pairs_of, votes
 
 
-class SVC(ClassifierMixin, SVMEstimator):
+class SVC(Classifier, SVMEstimator):
     """Support vector classification. For probabilities, use `CalibratedClassifierCV(SVC())`."""
 
     _model_hyperparameters = ("C",)
@@ -49,10 +48,8 @@ class SVC(ClassifierMixin, SVMEstimator):
         self._remember(locals())
 
     C: float
-    class_weight: Any
     decision_function_shape: str
     break_ties: bool
-    classes_: np.ndarray
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one machine for each pair of classes."""
@@ -60,11 +57,7 @@ class SVC(ClassifierMixin, SVMEstimator):
             raise ValueError('decision_function_shape must be "ovr" or "ovo".')
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
-        X, y = self._validate(X, y)
-        classes, labels = np.unique(y, return_inverse=True)
-        factors = self._class_weights(y, classes)
-        weight = (as_weights(sample_weight, len(y), float) * factors[labels]).astype(X.dtype)
-        require_two_classes(labels, weight)
+        X, classes, factors, labels, weight = self._read(X, y, sample_weight)
         if hasattr(self, "classes_") and not np.array_equal(classes, self.classes_):
             self._fit = None  # It is no start for other classes.
         fit = self._solve(X, labels, weight, order=labels)
@@ -96,21 +89,6 @@ class SVC(ClassifierMixin, SVMEstimator):
             confidence = (decision[:, pair] * sign).sum(-1)
             score = score + confidence / (3 * (np.abs(confidence) + 1))
         return np.asarray(classes[score.argmax(1)] if predicts else score)
-
-    def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=working_dtype(self.dtype))
-        check_classification_targets(y)
-        return X, y
-
-    def _class_weights(self, y: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """The factor for each class. One that is absent from y gets 1."""
-        factors, is_present = np.ones(len(classes)), np.isin(classes, y)
-        if self.class_weight is not None:
-            present = classes[is_present]
-            factors[is_present] = compute_class_weight(self.class_weight, classes=present, y=y)
-        if not (np.isfinite(factors) & (factors >= 0)).all():
-            raise ValueError(f"class_weight must be finite and not negative: {self.class_weight}.")
-        return factors
 
     def _model(self, kernel: Kernel, **settings: Any) -> SVMClassifier:
         return SVMClassifier(kernel, self.C, **settings)

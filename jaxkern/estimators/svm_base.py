@@ -21,7 +21,7 @@ from jaxkern.models.support_vector import SupportVectorMachine, unfinished
 from jaxkern.models.svm_fits import SVMFit
 
 
-class SVMEstimator(KernelEstimator):
+class SVMEstimator(KernelEstimator, abc.ABC):
     """An estimator with the parameters and fitted attributes of scikit-learn's LIBSVM wrappers."""
 
     tol: float
@@ -36,11 +36,6 @@ class SVMEstimator(KernelEstimator):
     def _model(self, kernel: Kernel, **settings: Any) -> SupportVectorMachine:
         """The core model on this kernel."""
 
-    def _remember(self, parameters: dict[str, Any]) -> None:
-        """Store the constructor's arguments unchanged, as scikit-learn requires."""
-        for name in parameters.keys() - {"self"}:
-            setattr(self, name, parameters[name])
-
     def _default_gamma(self, X: Any) -> float:
         if self.gamma == "auto":
             return 1 / int(X.shape[1])
@@ -50,6 +45,7 @@ class SVMEstimator(KernelEstimator):
         return float(1 / (X.shape[1] * variance)) if X.max() > X.min() and variance > 0 else 1.0
 
     def _core(self, X: Any, *, differentiable: bool = True) -> tuple[Any, np.ndarray]:
+        """The core model that the parameters stand for, and the X to give it."""
         if self._is_native():
             kernel = self._native_kernel(X)
             if differentiable or not stays_sparse(kernel, X):
@@ -62,6 +58,9 @@ class SVMEstimator(KernelEstimator):
             size = size_class(len(matrix))
             kernel = Precomputed(np.pad(matrix, (0, size - len(matrix))))
         return self._configured(kernel), Precomputed.rows(X.shape[0], X.dtype)
+
+    def _search_rows(self) -> int:
+        return SupportVectorMachine.search_rows
 
     def _configured(self, kernel: Kernel) -> SupportVectorMachine:
         steps = None if self.max_iter == -1 else self.max_iter

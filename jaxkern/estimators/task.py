@@ -9,13 +9,15 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 
 from jaxkern.estimators.base import dense
+from jaxkern.estimators.driver import on_rows
 from jaxkern.estimators.grid import Choice
 from jaxkern.estimators.scoring import loss_for
 from jaxkern.estimators.wrappers import Fold, innermost
 from jaxkern.hardware import require_memory
 from jaxkern.hyperparameters import hyperparameters
 from jaxkern.inputs import as_weights
-from jaxkern.selection.folds import Splits, find_copies, make_splits, merge_copies, strata_of
+from jaxkern.models.pairs import require_two_classes
+from jaxkern.selection.folds import Splits, find_copies, make_splits, merge_copies
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Point
 
@@ -46,6 +48,8 @@ class Task:
         whole = self._fold(everything, everything[:1] if self._prefix else everything)
         self._classes = np.unique(whole.train[1]) if is_classifier(self._inner) else None
         self.model, X, y, weight = self._arrays(*whole.train)
+        if self._classes is not None:
+            require_two_classes(np.ravel(whole.train[1]), weight)
         self._tuned, self.options = self._read_ranges(ard)
         self._is_exact, self._place, loss = True, None, loss_for(scoring, y, weight, self._classes)
 
@@ -54,9 +58,12 @@ class Task:
             X, y, weight, self._place = merge_copies(X, y, weight, self._copies(whole, y))
             self.problem = Problem(self.model, X, y, weight, None, loss)
             return
-        self.splits = splits or make_splits(
-            None, len(X), self._copies(whole, y), strata_of(self.model, y)
+        strata = (
+            None
+            if self._classes is None
+            else np.searchsorted(self._classes, np.ravel(whole.train[1]))
         )
+        self.splits = splits or make_splits(None, len(X), self._copies(whole, y), strata)
         self._folds = [self._fold(*split) for split in self.splits]
         # Balanced class weights are learned from the training fold, as a transformer is.
         is_balanced = getattr(self._inner, "class_weight", None) == "balanced"
@@ -99,11 +106,7 @@ class Task:
         return find_copies(dense(clone(self._inner)._validate(*whole.train[:2])[0]), y)
 
     def _fold(self, train: np.ndarray, test: np.ndarray) -> Fold:
-        size = len(self._data[1])
-        params = {
-            name: _safe_indexing(value, train) if np.shape(value)[:1] == (size,) else value
-            for name, value in self._params.items()
-        }
+        params = on_rows(self._params, train, len(self._data[1]))
         return Fold(self._choice.estimator, self.rows(train, train), self.rows(test, train), params)
 
     def _arrays(self, X: Any, y: Any, weight: Any, fitted: int | None = None) -> tuple[Any, ...]:
@@ -112,8 +115,9 @@ class Task:
         weight = as_weights(weight, len(y), X.dtype)
         if self._classes is not None:
             factors = self._inner._class_weights(y[:fitted], self._classes)
-            y = np.searchsorted(self._classes, y)
-            y, weight = y.astype(X.dtype), (weight * factors[y]).astype(X.dtype)
+            labels = np.searchsorted(self._classes, y)
+            y = self._inner._targets(labels, len(self._classes)).astype(X.dtype)
+            weight = (weight * factors[labels]).astype(X.dtype)
         return *self._inner._core(X), y, weight
 
     def _read_ranges(self, ard: bool) -> tuple[dict[str, str], dict[str, Any]]:

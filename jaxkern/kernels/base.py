@@ -75,6 +75,12 @@ class Kernel(Tunable):
         """The values ``k(X[i], X[i])``."""
         return self._evaluate(_diagonal, [as_rows(X)])
 
+    def on(self, columns: Any) -> "Kernel":
+        """This kernel on some columns of X: a number, a list of them, a mask or a slice."""
+        from jaxkern.kernels.mapped import Columns  # That module builds on this one.
+
+        return Columns(self, columns)
+
     def _evaluate(self, function: Any, rows: list[Numbers]) -> Numbers:
         check_values(self)
         values = function(self, *in_one_dtype(*rows))
@@ -114,6 +120,10 @@ def _diagonal(kernel: Kernel, X: Numbers) -> Array:
 
 def _as_kernel(value: Kernel | Numbers) -> Kernel:
     return value if isinstance(value, Kernel) else Constant(value)
+
+
+def bracketed(kernel: Kernel, *kinds: type) -> str:
+    return f"({kernel!r})" if isinstance(kernel, kinds) else repr(kernel)
 
 
 def require_kernel(kernel: Any) -> None:
@@ -157,6 +167,9 @@ class Sum(Kernel):
     k1: Kernel
     k2: Kernel
 
+    def __repr__(self) -> str:
+        return f"{self.k1!r} + {bracketed(self.k2, Sum)}"
+
     def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.k1.pair(x, z) + self.k2.pair(x, z)
 
@@ -169,6 +182,9 @@ class Product(Kernel):
 
     k1: Kernel
     k2: Kernel
+
+    def __repr__(self) -> str:
+        return f"{bracketed(self.k1, Sum)} * {bracketed(self.k2, Sum, Product)}"
 
     def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.k1.pair(x, z) * self.k2.pair(x, z)

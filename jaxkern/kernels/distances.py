@@ -1,24 +1,26 @@
 """Weighted squared distances and inner products between rows."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern.hardware import block_rows
 from jaxkern.precision import Numbers, matmul
 
 # Up to here, taking differences is as fast as a matrix product.
 _FEW_FEATURES = 3
 
 
-def per_feature(gamma: Numbers, X: Array) -> Float[Array, " d"]:
-    """One γ for each column of X."""
+def per_feature(gamma: Numbers, X: Array, name: str = "gamma") -> Float[Array, " d"]:
+    """One value for each column of X."""
     features = X.shape[-1]
     if jnp.shape(gamma) not in ((), (features,)):
         raise ValueError(
-            f"gamma has shape {jnp.shape(gamma)}, but X has {features} features. "
+            f"{name} has shape {jnp.shape(gamma)}, but X has {features} features. "
             "Give one value, or one for each feature."
         )
     return jnp.broadcast_to(jnp.asarray(gamma, X.dtype), (features,))
@@ -41,14 +43,35 @@ def typical_gamma(X: np.ndarray, *, centred: bool, ard: bool) -> np.ndarray:
 
 
 def squared_distances(
-    X: Float[Array, "n d"], Z: Float[Array, "m d"], gamma: Numbers, *, exact: bool = False
+    X: Float[Array, "n d"],
+    Z: Float[Array, "m d"],
+    gamma: Float[Array, " d"],
+    *,
+    exact: bool = False,
 ) -> Float[Array, "n m"]:
     """``Σ γⱼ (xⱼ - zⱼ)²`` for each pair of rows, in n × m memory.
 
     Args:
         exact: Keep full relative accuracy for nearly equal rows, at several times the cost.
     """
-    return _squared_distances(X, Z, per_feature(gamma, X), exact or X.shape[1] <= _FEW_FEATURES)
+    return _squared_distances(X, Z, gamma, exact or X.shape[1] <= _FEW_FEATURES)
+
+
+def summed(
+    term: Callable[[Array, Array], Array], X: Array, Z: Array, gamma: Float[Array, " d"]
+) -> Float[Array, "n m"]:
+    """``Σ γⱼ term(xⱼ, zⱼ)`` for each pair of rows, in n × m memory in the backward pass too."""
+    columns, size = Z.T, block_rows(len(Z))
+
+    def row(x: Array) -> Array:
+        def add(total: Array, feature: tuple[Array, ...]) -> tuple[Array, None]:
+            value, z, weight = feature
+            return total + weight * term(value, z), None
+
+        step = jax.checkpoint(add, prevent_cse=False)
+        return jax.lax.scan(step, jnp.zeros(len(Z), X.dtype), (x, columns, gamma), unroll=8)[0]
+
+    return jax.vmap(row)(X) if len(X) <= 2 * size else jax.lax.map(row, X, batch_size=size)
 
 
 def distance_factors(X: Array, Z: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]:
@@ -70,13 +93,7 @@ def _expand_square(X: Array, Z: Array, gamma: Array) -> tuple[Array, Array]:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
 def _squared_distances(X: Array, Z: Array, gamma: Array, by_differences: bool) -> Array:
     if by_differences:
-
-        def add(total: Array, feature: tuple[Array, ...]) -> tuple[Array, None]:
-            x, z, weight = feature
-            return total + weight * (x[:, None] - z[None]) ** 2, None
-
-        zeros = jnp.zeros((len(X), len(Z)), X.dtype)
-        return jax.lax.scan(add, zeros, (X.T, Z.T, gamma), unroll=8)[0]
+        return summed(lambda x, z: (x - z) ** 2, X, Z, gamma)
     distances, norms = _expand_square(X, Z, gamma)
     # Equal rows get exactly zero. Written this way round, NaN passes through.
     return jnp.where(distances < 8 * jnp.finfo(X.dtype).eps * norms, 0, distances)

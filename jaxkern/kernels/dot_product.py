@@ -79,3 +79,21 @@ class Sigmoid(DotProduct):
 
     def profile(self, inner_product: Array) -> Array:
         return jnp.tanh(inner_product + scalar("coef0", self.coef0))
+
+
+class Tanimoto(Kernel):
+    """``x·z / (‖x‖² + ‖z‖² - x·z)``: for fingerprints, the share of set bits that both have."""
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return _overlap(jnp.sum(x * z), jnp.sum(x * x + z * z))
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return _overlap(matmul(X, Z.T), (X * X).sum(1)[:, None] + (Z * Z).sum(1)[None])
+
+
+def _overlap(inner_product: Array, squared_norms: Array) -> Array:
+    """Two empty rows are equal, and so get 1."""
+    is_empty = squared_norms == 0
+    return jnp.where(is_empty, 1, inner_product) / jnp.where(
+        is_empty, 1, squared_norms - inner_product
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern.hyperparameters import Range, positive
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, scalar
 from jaxkern.kernels.distances import (
     distance_factors,
     per_feature,
@@ -34,14 +34,17 @@ class Stationary(Kernel):
         """Whether the profile is so steep at zero that it magnifies rounding in small distances."""
         return False
 
+    def _gammas(self, X: Array) -> Float[Array, " d"]:
+        return per_feature(self.gamma, X)
+
     def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.profile(jnp.sum(per_feature(self.gamma, x) * (x - z) ** 2))
+        return self.profile(jnp.sum(self._gammas(x) * (x - z) ** 2))
 
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        return self.profile(squared_distances(X, Z, self.gamma, exact=self.has_kink))
+        return self.profile(squared_distances(X, Z, self._gammas(X), exact=self.has_kink))
 
     def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
-        return (X, X) if self.has_kink else distance_factors(X, X, per_feature(self.gamma, X))
+        return (X, X) if self.has_kink else distance_factors(X, X, self._gammas(X))
 
     def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
         if self.has_kink:
@@ -88,25 +91,61 @@ class Matern(Stationary):
         return self.nu == 0.5
 
     def profile(self, squared_distance: Array) -> Array:
-        return _matern(self.nu, 4 * self.nu * squared_distance)
+        return matern(self.nu, 4 * self.nu * squared_distance)
+
+
+class LengthScaled(Stationary):
+    """A stationary kernel whose width is given as a length, with ``γ = 1 / (2 length_scale²)``."""
+
+    length_scale: Numbers = positive(default=1.0, per_feature=True)
+
+    @property
+    def gamma(self) -> Numbers:  # type: ignore[override]
+        return 0.5 / self.length_scale**2
+
+    def _gammas(self, X: Array) -> Float[Array, " d"]:
+        return per_feature(self.gamma, X, "length_scale")
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
+        gamma = super().ranges(X, y, weight, ard=ard)["gamma"].start
+        return {"length_scale": Range.around((2 * gamma) ** -0.5, 1e3)}
+
+
+class RationalQuadratic(LengthScaled):
+    """``(1 + ‖x - z‖² / (2 alpha length_scale²))^-alpha``: a mixture of RBFs of many widths.
+
+    Args:
+        length_scale: One for all features or one for each.
+        alpha: The larger it is, the closer the mixture comes to a single RBF.
+    """
+
+    alpha: Numbers = positive(default=1.0)
+
+    def profile(self, squared_distance: Array) -> Array:
+        alpha = scalar("alpha", self.alpha)
+        return jnp.exp(-alpha * jnp.log1p(squared_distance / alpha))
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
+        return super().ranges(X, y, weight, ard=ard) | {"alpha": Range.around(1.0, 1e3)}
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _matern(nu: float, a_squared: Array) -> Array:
+def matern(nu: float, a_squared: Array) -> Array:
+    """The profile of `Matern`, from a²."""
     a = jnp.sqrt(a_squared)
     polynomial = 1 if nu == 0.5 else 1 + a if nu == 1.5 else 1 + a + a_squared / 3
     return polynomial * jnp.exp(-a)
 
 
-@_matern.defjvp
+@matern.defjvp
 def _matern_jvp(nu: float, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """Each order's slope is a multiple of the order below, so no square root is differentiated."""
     (a_squared,), (tangent,) = primals, tangents
     if nu > 0.5:
-        slope = _matern(nu - 1, a_squared) / (4 - 4 * nu)
+        slope = matern(nu - 1, a_squared) / (4 - 4 * nu)
     else:
         # The kink has no slope, and next to it the slope would only magnify rounding.
         apart = a_squared > jnp.finfo(a_squared.dtype).eps ** 1.25
         a = jnp.sqrt(jnp.where(apart, a_squared, 1))
         slope = jnp.where(apart, jnp.exp(-a) / (-2 * a), 0)
-    return _matern(nu, a_squared), slope * tangent
+    return matern(nu, a_squared), slope * tangent

@@ -1,7 +1,7 @@
 """The tiled Cholesky factorisation ``K + diag(noise) = L Lᵀ``, and what follows from it.
 
 LAPACK sees only the diagonal tiles, and all else is matrix products. The loops here are not
-differentiable: callers supply derivatives in closed form.
+differentiable: derivatives come in closed form.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import on_cpu
-from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split, with_tile
+from jaxkern.hardware import on_cpu, unbatched
+from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split, tiled, untile, with_tile
 from jaxkern.precision import Numbers, matmul
 
 
@@ -24,11 +24,8 @@ def _lapack_inverse_factor(matrix: Array) -> Array:
 
 def inverse_factor(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     """``L⁻ᵀ`` for a small positive definite matrix, or NaN for another."""
-    if not on_cpu():
-        return _lapack_inverse_factor(matrix)
-    # Batched LAPACK calls can hang on a CPU in JAX 0.10.
-    invert = jax.custom_batching.sequential_vmap(_lapack_inverse_factor)
-    if len(matrix) <= 256:
+    invert = unbatched(_lapack_inverse_factor)
+    if len(matrix) <= 256 or not on_cpu():
         return invert(matrix)
     half = len(matrix) // 2
     first = invert(matrix[:half, :half])
@@ -64,21 +61,26 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
     return lax.fori_loop(0, count, column, tiles)
 
 
-def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "n t"]:
-    """``(L Lᵀ)⁻¹ B`` by substitution, on Bᵀ, so that no tile has to be transposed."""
-    count = per_side(L) if count is None else count
+def forward(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "parts t m"]:
+    """``L⁻¹ B`` by substitution, in transposed parts, so that no tile has to be transposed."""
 
-    def forward(i: Array, x: Array) -> Array:
+    def step(i: Array, x: Array) -> Array:
         rest = _subtract(x[i], 0, i, lambda k: matmul(x[k], L[slot(i, k)].T))
         return x.at[i].set(matmul(rest, L[slot(i, i)]))
+
+    return lax.fori_loop(0, per_side(L) if count is None else count, step, split(B, L).mT)
+
+
+def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "n t"]:
+    """``(L Lᵀ)⁻¹ B``."""
+    count = per_side(L) if count is None else count
 
     def backward(step: Array, x: Array) -> Array:
         i = count - 1 - step
         rest = _subtract(x[i], i + 1, count, lambda k: matmul(x[k], L[slot(k, i)]))
         return x.at[i].set(matmul(rest, L[slot(i, i)].T))
 
-    x = lax.fori_loop(0, count, forward, split(B, L).mT)
-    return lax.fori_loop(0, count, backward, x).mT.reshape(B.shape)
+    return lax.fori_loop(0, count, backward, forward(L, B, count)).mT.reshape(B.shape)
 
 
 def invert_factor(L: Tiles) -> Tiles:
@@ -98,7 +100,7 @@ def invert_factor(L: Tiles) -> Tiles:
 
 
 def inverse_times(V: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
-    """``V Vᵀ B``, on Bᵀ, as in `solve`."""
+    """``V Vᵀ B``, on Bᵀ, as in `forward`."""
 
     def times(x: Array, sources: Array, targets: Array, orient: Callable[[Array], Array]) -> Array:
         def add(total: Array, term: tuple[Array, ...]) -> tuple[Array, None]:
@@ -118,14 +120,55 @@ def inverse_diagonal(V: Tiles) -> Float[Array, " n"]:
     return jax.ops.segment_sum((V * V).sum(2), positions(count)[1], count).reshape(-1)
 
 
+def _inverse_tile(V: Tiles, i: Array, j: Array) -> Array:
+    zeros = jnp.zeros_like(V[0])
+    return -_subtract(zeros, i, per_side(V), lambda k: matmul(V[slot(k, i)], V[slot(k, j)].T))
+
+
 def inverse(V: Tiles) -> Float[Array, "n n"]:
     """The whole inverse ``V Vᵀ``."""
     count, width = per_side(V), V.shape[1]
 
     def entry(A: Array, at: tuple[Array, Array]) -> tuple[Array, None]:
-        i, j = at
-        zeros = jnp.zeros_like(V[0])
-        tile = -_subtract(zeros, i, count, lambda k: matmul(V[slot(k, i)], V[slot(k, j)].T))
-        return with_tile(A, i, j, tile), None
+        return with_tile(A, *at, _inverse_tile(V, *at)), None
 
     return lax.scan(entry, jnp.zeros((count * width,) * 2, V.dtype), positions(count))[0]
+
+
+def inverse_tangent(A: Float[Array, "n n"], d_tiles: Tiles, d_noise: Array) -> Float[Array, "n n"]:
+    """How the inverse moves with the matrix. Only second derivatives need it."""
+    return -matmul(matmul(A, untile(d_tiles) + jnp.diag(d_noise)), A)
+
+
+@jax.custom_jvp
+def inverse_tiles(tiles: Tiles, noise: Float[Array, " n"], L: Tiles) -> Tiles:
+    """The tiles of the inverse, from the matrix's factor L."""
+
+    # In place: no later tile reads this slot.
+    def entry(V: Tiles, at: tuple[Array, Array]) -> tuple[Tiles, None]:
+        return V.at[slot(*at)].set(_inverse_tile(V, *at)), None
+
+    return lax.scan(entry, invert_factor(L), positions(per_side(L)))[0]
+
+
+@inverse_tiles.defjvp
+def _inverse_tiles_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Tiles, Tiles]:
+    A = inverse_tiles(*primals)
+    return A, tiled(inverse_tangent(untile(A), *tangents[:2]))
+
+
+@jax.custom_jvp
+def whitener(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """The upper triangular W with ``Wᵀ matrix W = I``. The size must be a size class."""
+    V = invert_factor(factorise(tiled(matrix), jnp.zeros_like(matrix[0])))
+    return jnp.triu(untile(V.mT))
+
+
+@whitener.defjvp
+def _whitener_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    W = whitener(*primals)
+    change = matmul(W.T, matmul(tangents[0], W))
+    share = jnp.triu(jnp.ones_like(W)) - jnp.eye(len(W), dtype=W.dtype) / 2
+    return W, -matmul(W, share * change)

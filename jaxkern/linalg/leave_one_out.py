@@ -15,16 +15,17 @@ from jaxtyping import Array, Float
 
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.regularised import System
-from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split, untile
+from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split
 from jaxkern.precision import matmul
+from jaxkern.status import is_accurate, unless_failed
 
 _PROBES = 128
 
 
 def loo_residuals(
     system: System, Y: Float[Array, "n t"], *, intercept: bool, sketch: bool
-) -> tuple[Float[Array, "n t"], Float[Array, " n"]]:
-    """The residuals, and the diagonal of A, which bounds their error.
+) -> Float[Array, "n t"]:
+    """The residuals, or NaN if rounding could spoil them.
 
     Args:
         sketch: Estimate the derivative of that diagonal from a few probes. The residuals stay
@@ -32,8 +33,16 @@ def loo_residuals(
             in place of 2 n³.
     """
     tiles = gram_tiles(system.kernel.gram, system.X)
-    if not sketch:
-        return _exact(tiles, system.noise, Y, intercept)
+    if sketch:
+        residual, precision = _sketched(system, tiles, Y, intercept)
+    else:
+        residual, precision = _exact(tiles, system.noise, Y, intercept)
+    # Rounding K perturbs it by about eps √n in norm, which the inverse magnifies.
+    condition = jnp.abs(precision * system.kernel.gram_diagonal(system.X)).max()
+    return unless_failed(residual, is_accurate(len(Y) ** 0.5 / 2 * condition, Y.dtype))
+
+
+def _sketched(system: System, tiles: Tiles, Y: Array, intercept: bool) -> tuple[Array, Array]:
     V = _inverse_factor(*lax.stop_gradient((tiles, system.noise)))
     diagonal = cholesky.inverse_diagonal(V)
 
@@ -142,6 +151,5 @@ def _inverse(tiles: Tiles, noise: Array) -> Array:
 def _inverse_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """Only second derivatives of the residuals come here."""
     A = _inverse(*primals)
-    return A, -matmul(matmul(A, untile(tangents[0]) + jnp.diag(tangents[1])), A)
+    return A, cholesky.inverse_tangent(A, *tangents)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxkern.hardware import block_rows, round_up
+from jaxkern.hardware import block_rows
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
+from jaxkern.linalg.devices import device_count, map_blocks, summed_over_devices
 from jaxkern.precision import Numbers, matmul
 
 
@@ -27,15 +28,21 @@ def kernel_product(
     kernel: Kernel, X: Float[Array, "n d"], Z: Float[Array, "m d"], V: Float[Array, "m t"]
 ) -> Float[Array, "n t"]:
     """``kernel(X, Z) @ V``, a block of rows at a time, in the backward pass too."""
+    # Each block prepares its columns again, so very long ones are cut too.
+    parts = -(-len(Z) // block_rows(128))
+    width = -(-len(Z) // parts)
     # Wide matrix products need more rows to run at full speed.
-    size = min(len(X), max(block_rows(len(Z)), min(X.shape[1] + V.shape[1], 256)))
+    size = max(block_rows(width), min(X.shape[1] + V.shape[1], 256))
+    centres = pad_rows(Z, parts * width).reshape(parts, width, -1)
+    weights = pad_rows(V, parts * width, 0).reshape(parts, width, -1)
 
-    @jax.checkpoint
     def block_product(rows: Array) -> Array:
-        return _times(kernel.gram(rows, Z), V)
+        term = jax.checkpoint(lambda part: _times(kernel.gram(rows, part[0]), part[1]))
+        if parts == 1:
+            return term((centres[0], weights[0]))
+        return lax.map(term, (centres, weights)).sum(0)
 
-    blocks = pad_rows(X, round_up(len(X), size)).reshape(-1, size, X.shape[1])
-    return jax.lax.map(block_product, blocks).reshape(-1, V.shape[1])[: len(X)]
+    return map_blocks(block_product, size, X)
 
 
 def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:
@@ -83,7 +90,7 @@ def leading_product(
         tile: The rows of X and of Z to take at once, which must divide n and m.
         skipping: Visit and skip the unused tiles, since reverse mode needs a loop of fixed length.
     """
-    height, width = tile
+    (height, width), stride = tile, device_count()
     blocks = X.reshape(-1, height, X.shape[1])
     centres, weights = Z.reshape(-1, width, Z.shape[1]), V.reshape(-1, width, *V.shape[1:])
     zeros = jnp.zeros((height, *V.shape[1:]), V.dtype)
@@ -97,13 +104,17 @@ def leading_product(
             return _skipping(partial(term, block), columns, width, len(Z), zeros, stack=False)
         return lax.fori_loop(0, -(-columns // width), lambda j, s: s + term(block, j), zeros)
 
+    def every_nth_block(first: Numbers) -> Array:
+        def add(step: Array, done: Array) -> Array:
+            return done.at[first + stride * step].set(block_product(first + stride * step))
+
+        count = -((first + -rows // height) // stride)
+        return lax.fori_loop(0, count, add, jnp.zeros((len(blocks), *zeros.shape), V.dtype))
+
     if skipping:
         result = _skipping(block_product, rows, height, len(X), zeros, stack=True)
     else:
-        result = jnp.zeros((len(blocks), *zeros.shape), V.dtype)
-        result = lax.fori_loop(
-            0, -(-rows // height), lambda i, done: done.at[i].set(block_product(i)), result
-        )
+        result = summed_over_devices(every_nth_block)
     return result.reshape(len(X), *V.shape[1:])
 
 

@@ -1,7 +1,7 @@
 """Differentiable solves with ``K + diag(noise)``."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -12,9 +12,10 @@ from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import kernel_product
 from jaxkern.linalg.tiles import Tiles, gram_tiles
 from jaxkern.precision import matmul
-from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status
+from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, unless_failed
 
 Operator = Callable[[Array], Array]
+T = TypeVar("T")
 
 
 class System(NamedTuple):
@@ -23,6 +24,18 @@ class System(NamedTuple):
     kernel: Kernel
     X: Float[Array, "n d"]
     noise: Float[Array, " n"]
+
+    @classmethod
+    def weighted(cls, kernel: Kernel, X: Array, alpha: Array, weight: Array) -> "System":
+        """The matrix ``K + diag(alpha / weight)``, for one alpha or one for each row.
+
+        At weight zero the noise levels off, so high that the row has no effect within rounding,
+        and the derivative with respect to that weight is still right.
+        """
+        unit, heaviest = largest_diagonal(kernel, X), lax.stop_gradient(weight).max()
+        tiny = float(jnp.finfo(X.dtype).eps) ** 2
+        noise = unit / (weight / heaviest / (alpha / heaviest / unit + tiny) + tiny)
+        return cls(kernel, X, unless_failed(noise, (weight >= 0) & (alpha >= 0)))
 
     def times(self, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
         return kernel_product(self.kernel, self.X, self.X, V) + self.noise[:, None] * V
@@ -36,9 +49,20 @@ class System(NamedTuple):
         tiles = gram_tiles(lambda X, Z: (self.kernel.gram(X, Z) / unit).astype(dtype), self.X)
         return cholesky.factorise(*lax.stop_gradient((tiles, (self.noise / unit).astype(dtype))))
 
-    def solve(self, B: Float[Array, "n t"], factor_dtype: Any = None) -> tuple[Array, Info]:
+    def inverse_norms(self, L: Tiles, B: Float[Array, "n t"]) -> Float[Array, " t"]:
+        """``bᵀ A b`` for each column, in half the work of a solve, and without derivatives."""
+        return (cholesky.forward(L, B) ** 2).sum((0, 2)) / self.unit()
+
+    def substitute(self, L: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+        """The solution straight from a factor in B's precision, with no estimate of its error."""
+        unit = self.unit()
+        return lax.custom_linear_solve(
+            self.times, B, lambda _, R: cholesky.solve(L, R) / unit, symmetric=True
+        )
+
+    def solve(self, L: Tiles, B: Float[Array, "n t"]) -> tuple[Array, Info]:
         """The solution, from a factor that may have a lower precision than the answer."""
-        L, unit = self.factorise(factor_dtype or B.dtype), self.unit()
+        unit = self.unit()
 
         def approximate(R: Array) -> Array:
             size = _largest(R)[None]
@@ -97,6 +121,21 @@ def _largest(V: Array) -> Array:
     return jnp.where(largest == 0, 1, largest)
 
 
+def implicit(
+    times: Operator, solve: Callable[[Array], tuple[Array, T]], B: Array
+) -> tuple[Array, T]:
+    """`solve(B)`, with the derivatives of ``times(x) = B``. Its outcome must hold only floats."""
+
+    def tangent_solve(linearised: Operator, R: Array) -> Array:
+        return lax.custom_linear_solve(linearised, R, lambda _, R: solve(R)[0], symmetric=True)
+
+    # Here, unlike in `custom_linear_solve`, the outcome is always that of the primal solve.
+    x, outcome = lax.custom_root(
+        lambda x: times(x) - B, B, lambda *_: solve(B), tangent_solve, has_aux=True
+    )
+    return x, lax.stop_gradient(outcome)
+
+
 def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tuple[Array, Info]:
     """Iterative refinement of a solver that works in `dtype`, with implicit derivatives.
 
@@ -122,14 +161,7 @@ def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tu
         )
         return x, (steps, size)
 
-    def tangent_solve(linearised: Operator, R: Array) -> Array:
-        return lax.custom_linear_solve(linearised, R, lambda _, R: solve(R)[0], symmetric=True)
-
-    # Here, unlike in `custom_linear_solve`, the outcome is always that of the primal solve.
-    x, outcome = lax.custom_root(
-        lambda x: times(x) - B, B, lambda *_: solve(B), tangent_solve, has_aux=True
-    )
-    steps, size = lax.stop_gradient(outcome)
+    x, (steps, size) = implicit(times, solve, B)
     status = jnp.select(
         [jnp.isinf(size), size > min(enough, MAX_ROUNDING_ERROR)],
         [Status.NOT_POSITIVE_DEFINITE.value, Status.ILL_CONDITIONED.value],

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import tiling
-from jaxkern.precision import Numbers
+from jaxkern.precision import Numbers, matmul
 
 Tiles: TypeAlias = Float[Array, "tiles width width"]
 
@@ -44,6 +44,30 @@ def gram_tiles(gram: Callable[[Array, Array], Array], X: Float[Array, "n d"]) ->
     parts = jnp.reshape(X, (count, width, -1))
     tile = jax.checkpoint(lambda at: gram(parts[at[0]], parts[at[1]]))
     return jax.lax.map(tile, positions(count))
+
+
+def diagonal(tiles: Tiles) -> Float[Array, " n"]:
+    parts, rows = np.arange(per_side(tiles))[:, None], np.arange(tiles.shape[1])[None]
+    return tiles[slot(parts, parts), rows, rows].reshape(-1)
+
+
+def times(tiles: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+    """The matrix times B, on Bᵀ, so that no tile has to be transposed."""
+    parts = split(B, tiles).mT
+
+    def add(total: Array, term: tuple[Array, ...]) -> tuple[Array, None]:
+        tile, i, j = term
+        total = total.at[i].add(matmul(parts[j], tile.T))
+        return total.at[j].add((i != j) * matmul(parts[i], tile)), None
+
+    total, _ = jax.lax.scan(add, jnp.zeros_like(parts), (tiles, *positions(len(parts))))
+    return total.mT.reshape(B.shape)
+
+
+def tiled(matrix: Float[Array, "n n"]) -> Tiles:
+    count, width = tiling(len(matrix))
+    i, j = positions(count)
+    return matrix.reshape(count, width, count, width)[i, :, j]
 
 
 def untile(tiles: Tiles) -> Float[Array, "n n"]:

@@ -1,25 +1,28 @@
 """The fitted form of every model: a weighted sum of kernels on centres."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
 from jaxkern.hardware import make_room_for_code, size_class
 from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.products import kernel_product
+from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.precision import Numbers, is_tracing, on_host, precise_method
-from jaxkern.status import MAX_ROUNDING_ERROR, Info, KernelOverflowError, SolveError
+from jaxkern.printing import Readable
+from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
 
 # Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
 _CHUNK = 8192
 
 
-class Expansion(eqx.Module):
+class Expansion(Readable):
     """``f(x) = Σᵢ coef[i] kernel(x, centers[i]) + intercept``.
 
     Attributes:
@@ -33,7 +36,7 @@ class Expansion(eqx.Module):
     coef: Numbers
     intercept: Numbers
     info: Info
-    cancellation: Numbers
+    cancellation: Numbers = eqx.field(repr=False)
 
     @precise_method
     def predict(self, X: Numbers) -> Numbers:
@@ -42,7 +45,7 @@ class Expansion(eqx.Module):
 
     def evaluate(self, X: Numbers) -> Numbers:
         """Checked values of f, for a caller that is inside `keeps_precision`."""
-        fit = on_host(self)
+        fit = on_host(Expansion(*(getattr(self, name) for name in Expansion.__annotations__)))
         X = as_rows(X, "X", fit.centers.shape[1])
         centers, coef, X = in_one_dtype(fit.centers, fit.coef, X)
         if not len(centers):
@@ -50,15 +53,9 @@ class Expansion(eqx.Module):
         if is_tracing():
             return _evaluate(fit.kernel, centers, coef, fit.intercept, fit.cancellation, X)
 
-        make_room_for_code()
         size = size_class(len(centers))
         terms = (pad_rows(centers, size), pad_rows(coef, size, 0), fit.intercept, fit.cancellation)
-        values = np.empty((len(X), *coef.shape[1:]), X.dtype)
-        for start in range(0, len(X), _CHUNK):
-            chunk = X[start : start + _CHUNK]
-            padded = pad_rows(chunk, size_class(len(chunk)) if len(chunk) > 1 else 1)
-            result = _evaluate(fit.kernel, *terms, padded)
-            values[start : start + _CHUNK] = np.asarray(result)[: len(chunk)]
+        values = in_chunks(lambda rows: _evaluate(fit.kernel, *terms, rows), X)
         if not np.isfinite(values).all():
             if not np.isfinite(coef).all():
                 raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
@@ -71,13 +68,72 @@ class Expansion(eqx.Module):
         return values
 
 
-def is_accurate(cancellation: Numbers, dtype: Any) -> Numbers:
-    return cancellation * float(jnp.finfo(dtype).eps) <= MAX_ROUNDING_ERROR
+class Terms(NamedTuple):
+    """The fields of an `Expansion` that a solve finds."""
+
+    coef: Numbers
+    intercept: Numbers
+    info: Info
+    cancellation: Numbers
+
+    @classmethod
+    def checked(
+        cls,
+        kernel: Kernel,
+        centers: Array,
+        is_used: Array,
+        coef: Array,
+        intercept: Array,
+        info: Info,
+        targets: Array,
+        weight: Array,
+    ) -> "Terms":
+        """Terms that are NaN if the solve failed, or if rounding would swamp their sum.
+
+        Args:
+            targets: What the sum was fitted to, less any constant.
+        """
+        # A centre that is not in use gets exactly zero, and keeps its derivative.
+        coef -= lax.stop_gradient(jnp.where(is_used[:, None], 0, coef))
+        scale = jnp.sqrt(jnp.mean(targets * targets, 0, where=weight[:, None] > 0))
+        magnified = cancellation(*lax.stop_gradient((centers, coef, scale)), kernel)
+        status = jnp.select(
+            [
+                ~jnp.isfinite(kernel.gram_diagonal(centers)).all(),
+                info.is_usable & ~is_accurate(magnified, coef.dtype),
+            ],
+            [Status.OVERFLOW.value, Status.ILL_CONDITIONED.value],
+            info.status,
+        )
+        info = Info(status.astype(jnp.int32), info.steps, info.residual)
+        coef, intercept = (unless_failed(part, info.is_usable) for part in (coef, intercept))
+        return cls(coef, intercept, info, magnified)
+
+    def shaped(self, y: Numbers) -> "Terms":
+        """With no axis for the targets, if y has none."""
+        targets = y.shape[1:]
+        return self._replace(
+            coef=self.coef.reshape(-1, *targets), intercept=self.intercept.reshape(targets)
+        )
+
+    def leading(self, count: int) -> "Terms":
+        return self._replace(coef=self.coef[:count])
 
 
-def unless_failed(values: Array, ok: Numbers) -> Array:
-    """NaN unless `ok`. A selection would leave a failed result with a gradient of zero."""
-    return values * jnp.where(ok, 1, jnp.nan).astype(values.dtype)
+def in_chunks(function: Callable[[Numbers], Numbers], X: Numbers) -> Numbers:
+    """A function of each row. Concrete rows go to it in bounded chunks, padded to size classes."""
+    if is_tracing():
+        return function(X)
+    make_room_for_code()
+    for start in range(0, len(X), _CHUNK):
+        chunk = X[start : start + _CHUNK]
+        found = np.asarray(
+            function(pad_rows(chunk, size_class(len(chunk)) if len(chunk) > 1 else 1))
+        )
+        if start == 0:
+            values = np.empty((len(X), *found.shape[1:]), found.dtype)
+        values[start : start + _CHUNK] = found[: len(chunk)]
+    return values
 
 
 @eqx.filter_jit

@@ -16,7 +16,8 @@ class MarginLoss(eqx.Module):
     """The logistic loss of held-out margins, pooled over rows and pairs, at its best temperature.
 
     Fitting the temperature makes the loss indifferent to the scale of the decision values, as
-    the error rate is.
+    the error rate is. If y has a column for each class, so do the decision values, and this is
+    the cross-entropy of their softmax.
 
     Attributes:
         balanced: Whether each class counts equally, however many rows it has.
@@ -28,21 +29,30 @@ class MarginLoss(eqx.Module):
     ranking: bool = eqx.field(static=True, default=False)
 
     def pooled(self, y: Array, decision: Array, weight: Float[Array, " n"]) -> Array:
-        labels = codes(y.reshape(-1))
+        is_one_hot = y.ndim == 2
+        labels = y.argmax(1) if is_one_hot else codes(y)
         if self.balanced:
             totals = jax.ops.segment_sum(weight, labels, self.classes)
             weight = weight / jnp.where(totals > 0, totals, 1)[labels]
         if self.ranking and self.classes == 2:
             decision = decision - jnp.average(decision, weights=weight)
-        pair, sign = (jnp.asarray(table)[labels] for table in pairs_of(self.classes))
-        margins = sign * jnp.take_along_axis(decision.reshape(len(y), -1), pair, axis=1)
-        share = (weight / weight.sum() / (self.classes - 1))[:, None]
+        if is_one_hot:
+            rivals = (labels[:, None] + jnp.arange(1, self.classes)[None]) % self.classes
+            own = jnp.take_along_axis(decision, labels[:, None], 1)
+            margins = (own - jnp.take_along_axis(decision, rivals, 1))[:, None]
+        else:
+            pair, sign = (jnp.asarray(table)[labels] for table in pairs_of(self.classes))
+            margins = (sign * jnp.take_along_axis(decision.reshape(len(y), -1), pair, 1))[..., None]
+        # Each row has some contests, and each contest a margin over each of its rivals.
+        contests = margins.shape[1]
+        share = (weight / weight.sum() / contests)[:, None]
         # As in Platt scaling, doubting each label a little keeps the temperature finite.
-        doubt = 1 / (lax.stop_gradient((weight > 0).sum()) * (self.classes - 1) + 2)
+        doubt = 1 / (lax.stop_gradient((weight > 0).sum()) * contests + 2).astype(margins.dtype)
 
         def loss(sharpness: Array, margins: Array = margins) -> Array:
             logits = sharpness * margins
-            return (share * (jax.nn.softplus(-logits) + doubt.astype(logits.dtype) * logits)).sum()
+            odds = jax.nn.logsumexp(-logits, -1) if is_one_hot else -logits[..., 0]
+            return (share * (jax.nn.softplus(odds) + doubt * logits.mean(-1))).sum()
 
         def newton(sharpness: Array, margins: Array) -> Array:
             slope, curvature = jax.value_and_grad(jax.grad(loss))(sharpness, margins)

@@ -17,7 +17,6 @@ from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg.products import Subset
-from jaxkern.models.expansion import unless_failed
 from jaxkern.models.svm_fits import SVMFit
 from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.qp.batch import (
@@ -29,7 +28,7 @@ from jaxkern.qp.batch import (
     with_derivatives,
 )
 from jaxkern.qp.problem import Dual
-from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status
+from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status, unless_failed
 
 # From this many features, looking a kernel value up is much faster than computing it again.
 _MANY_FEATURES = 300
@@ -49,6 +48,7 @@ class SupportVectorMachine(Tunable):
     max_steps: int | None = eqx.field(default=None, static=True, kw_only=True)
     cache_size: float = eqx.field(default=200, static=True, kw_only=True, converter=float)
 
+    search_rows: ClassVar[int] = 20_000
     _has_many_free: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
@@ -212,8 +212,7 @@ class SupportVectorMachine(Tunable):
             support, size = Subset.where(is_support)
         centers, coef, intercept = xp.asarray(X)[support], coef[support], found.intercept
         if xp is jnp:
-            is_usable = info.status <= Status.STALLED.value
-            coef, intercept = unless_failed(coef, is_usable), unless_failed(intercept, is_usable)
+            coef, intercept = (unless_failed(part, info.is_usable) for part in (coef, intercept))
         magnified = found.cancellation.max()
         per_pair = coef.T, intercept, found.objective, found.info.steps
         coef, intercept, objective, steps = (part[0] if count == 1 else part for part in per_pair)

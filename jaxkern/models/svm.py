@@ -6,16 +6,16 @@ import equinox as eqx
 import numpy as np
 
 from jaxkern.hardware import dual_blocks
-from jaxkern.hyperparameters import Range, positive
+from jaxkern.hyperparameters import Range, positive, require_positive
 from jaxkern.inputs import as_dataset, as_rows, as_targets, as_weights, in_one_dtype, pad_rows
 from jaxkern.kernels.base import scalar, typical_value
-from jaxkern.models.expansion import unless_failed
 from jaxkern.models.margin_loss import MarginLoss
 from jaxkern.models.pairs import Classes, codes, require_two_classes
 from jaxkern.models.support_vector import SupportVectorMachine
 from jaxkern.models.svm_fits import ClassifierFit, OneClassFit, SVMFit
 from jaxkern.precision import Numbers, is_traced, namespace, precise_method
 from jaxkern.qp.problem import Dual
+from jaxkern.status import unless_failed
 
 
 class SVMClassifier(SupportVectorMachine):
@@ -33,7 +33,7 @@ class SVMClassifier(SupportVectorMachine):
     n_classes: int | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
-        _require_positive("C", self.C)
+        require_positive("C", self.C)
 
     @precise_method
     def fit(
@@ -110,7 +110,7 @@ class SVMRegressor(SupportVectorMachine):
     _has_many_free: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
-        _require_positive("C", self.C)
+        require_positive("C", self.C)
 
     @precise_method
     def fit(
@@ -205,8 +205,3 @@ def _vector(y: Numbers) -> Numbers:
     if y.shape[1:] not in ((), (1,)):
         raise ValueError(f"An SVM fits one target, but y has shape {y.shape}.")
     return y.reshape(-1)
-
-
-def _require_positive(name: str, value: Numbers) -> None:
-    if not is_traced(value) and not np.all(value > 0):
-        raise ValueError(f"{name} must be positive, not {value}.")

@@ -9,9 +9,10 @@ from jaxkern.hardware import round_up
 from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.linalg.products import leading_product
-from jaxkern.models.expansion import Expansion, is_accurate, unless_failed
+from jaxkern.models.expansion import Expansion
 from jaxkern.models.pairs import pairs_of, votes
 from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host, precise_method
+from jaxkern.status import is_accurate, unless_failed
 
 
 class SVMFit(Expansion):
@@ -26,10 +27,10 @@ class SVMFit(Expansion):
         C: The scale of the box, which a warm start needs.
     """
 
-    support: Numbers
+    support: Numbers = eqx.field(repr=False)
     n_support: Numbers
     dual_objective: Numbers
-    steps: Numbers
+    steps: Numbers = eqx.field(repr=False)
     C: Numbers
 
     @property
@@ -73,7 +74,7 @@ class ClassifierFit(SVMFit):
     """
 
     labels: Numbers
-    center_classes: Numbers
+    center_classes: Numbers = eqx.field(repr=False)
 
     def evaluate(self, X: Numbers) -> Numbers:
         X, count = as_rows(X, "X", self.centers.shape[1]), len(self.labels)

@@ -111,6 +111,14 @@ def restrict(splits: Splits, kept: np.ndarray) -> Splits:
     return [(train, test) for train, test in parts if len(train) and len(test)]
 
 
+def subsample(strata: np.ndarray, share: float, least: float, seed: int) -> np.ndarray:
+    """A mask of a share of each class, but `least` rows of it. One seed gives nested masks."""
+    sizes, order = np.bincount(strata), np.random.default_rng(seed).permutation(len(strata))
+    order = order[np.argsort(strata[order], stable=True)]
+    rank = np.argsort(order) - (sizes.cumsum() - sizes)[strata]
+    return rank < np.maximum(sizes * share, least).round()[strata]
+
+
 def find_copies(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """For each row, the first row that it is a copy of, which may be itself.
 

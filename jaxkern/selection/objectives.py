@@ -1,5 +1,6 @@
-"""Held-out predictions and losses, differentiable in the model and in the data."""
+"""Objectives: data, laid out so that one call turns a model into its loss."""
 
+import abc
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -11,16 +12,19 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.hardware import size_class
-from jaxkern.hyperparameters import cast, check_values
-from jaxkern.inputs import as_dataset, as_weights, pad_rows
-from jaxkern.precision import Numbers, is_traced, is_tracing, keeps_precision, on_host
-from jaxkern.selection.folds import PADDING, Folds, Splits, make_splits, strata_of
+from jaxkern.hyperparameters import cast, per_row, replace, require_row_values
+from jaxkern.inputs import pad_rows
+from jaxkern.models.gaussian_process import target_variance
+from jaxkern.precision import Numbers
+from jaxkern.selection.folds import PADDING, Folds, Splits
 from jaxkern.status import SolveError
 
 Loss: TypeAlias = Callable[[Array, Array], Array]
 
 # Up to this many folds, refitting each costs no more than inverting the whole matrix.
 _FEW_FOLDS = 6
+# Above this share of the loss of a constant, a model shows no signal.
+_SIGNAL = 0.95
 
 
 def squared_error(y: Array, prediction: Array) -> Array:
@@ -39,12 +43,77 @@ class Outcome(NamedTuple):
     starts: Numbers = None
 
 
-class Validation(eqx.Module):
+class Objective(eqx.Module):
+    """What a search may ask of an objective, with the answers for a smooth, positive loss."""
+
+    @abc.abstractmethod
+    def __call__(self, model: Any) -> tuple[Array, Outcome]:
+        """The model's loss."""
+
+    @property
+    def is_iterative(self) -> bool:
+        """Whether models solve by iteration, as SVMs do, which leaves kinks in the loss."""
+        return False
+
+    @property
+    def unit(self) -> float | None:
+        """For a loss that is a logarithm already, its change when errors grow by a factor e."""
+        return None
+
+    def prepared(self, model: Any, starts: Numbers = None) -> "Objective":
+        """This objective, with the iterations that one concrete model needs already done."""
+        return self
+
+    def shows_signal(self, loss: float, predictions: Numbers) -> bool:
+        """Whether this result is clearly better than a constant's."""
+        return True
+
+
+class Custom(Objective):
+    """The user's own `function(model, X, y, **options)`."""
+
+    function: Callable[..., Array]
+    X: Numbers
+    y: Numbers
+    options: dict[str, Numbers]
+
+    def __call__(self, model: Any) -> tuple[Array, Outcome]:
+        return self.function(cast(model, self.X.dtype), self.X, self.y, **self.options), Outcome()
+
+
+class Marginal(Objective):
+    """The negative log marginal likelihood of padded data."""
+
+    X: Numbers
+    y: Numbers
+    weight: Numbers
+
+    @classmethod
+    def of(cls, model: Any, X: Numbers, y: Numbers, weight: Numbers) -> "Marginal":
+        if not hasattr(model, "negative_log_likelihood"):
+            raise TypeError(f"marginal_loss needs a GaussianProcess, not {type(model).__name__}.")
+        require_row_values(model, len(X))
+        size = size_class(len(X))
+        return cls(pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0))
+
+    def __call__(self, model: Any) -> tuple[Array, Outcome]:
+        model = cast(model, self.X.dtype)
+        return model.negative_log_likelihood(self.X, self.y, self.weight), Outcome()
+
+    @property
+    def unit(self) -> float:
+        return float(np.count_nonzero(self.weight) * self.y[0].size / 2)
+
+    def shows_signal(self, loss: float, predictions: Numbers) -> bool:
+        variance = target_variance(self.y[self.weight > 0])
+        return bool(loss / self.unit <= np.log(2 * np.pi * np.e * variance * _SIGNAL))
+
+
+class Validation(Objective):
     """Padded data with its folds, or with none for leave-one-out. Call it on a model.
 
     Attributes:
-        is_iterative: Whether the models solve their folds by iteration, as SVMs do.
-        solved: Those solutions, if the host has found them for the model of the next call.
+        solved: The solutions of an iterative model's folds, if the host has found them.
     """
 
     X: Numbers
@@ -55,7 +124,7 @@ class Validation(eqx.Module):
     loss: Any
     layout: Any = eqx.field(static=True)
     sketch: bool = eqx.field(static=True)
-    is_iterative: bool = eqx.field(static=True)
+    iterates: bool = eqx.field(static=True)
     solved: Any = None
 
     @classmethod
@@ -69,6 +138,7 @@ class Validation(eqx.Module):
     ) -> "Validation":
         """Prepare X, y, and the weights of fit and score, for models of the kind of `model`."""
         X, y, weight, score_weight = data
+        require_row_values(model, len(X))
         if len(X) < 2:
             raise ValueError("Cross-validation needs at least 2 rows, but there is only 1 sample.")
         folds, layout = None if splits is None else Folds.of(splits, len(X)), None
@@ -82,8 +152,11 @@ class Validation(eqx.Module):
         padded = pad_rows(X, size), pad_rows(y, size), *weights
         return cls(*padded, folds, loss, layout, sketch, is_iterative)
 
+    @property
+    def is_iterative(self) -> bool:
+        return self.iterates
+
     def prepared(self, model: Any, starts: Numbers = None) -> "Validation":
-        """This validation, with the iterations that one concrete model needs already done."""
         if not self.is_iterative:
             return self
         solved = model.solve_folds(self.X, self.y, self.weight, self.folds, self.layout, starts)
@@ -103,8 +176,11 @@ class Validation(eqx.Module):
             outcome = Outcome(self._predict(model))
         return self._score(outcome.predictions), outcome
 
+    def shows_signal(self, loss: float, predictions: Numbers) -> bool:
+        return loss <= _SIGNAL * float(self._baseline(predictions))
+
     @eqx.filter_jit
-    def baseline(self, like: Array) -> Array:
+    def _baseline(self, like: Array) -> Array:
         """The loss of constant predictions: the mean target, or for classes no decision."""
         mean = jnp.average(self.y, axis=0, weights=self.weight)
         return self._score(jnp.broadcast_to(mean * (self.layout is None), like.shape))
@@ -127,23 +203,19 @@ class Validation(eqx.Module):
             return model.leave_one_out(self.X, self.y, self.weight, self.sketch)[None]
         train, test = self.folds.train, self.folds.test
         is_many = len(test) > _FEW_FOLDS
-        if is_many and self.folds.complementary and hasattr(model, "leave_out"):
+        if is_many and self.folds.complementary and hasattr(model, "leave_out") and model.is_dense:
             return model.leave_out(self.X, self.y, self.weight, test)
 
         def refit(fold: tuple[Array, Array]) -> Array:
             X, y, weight = self._take(fold[0], self.weight)
-            fitted = model.fit(X, y, sample_weight=weight)
+            own = {
+                name: values.take(fold[0], mode="clip") for name, values in per_row(model).items()
+            }
+            fitted = replace(model, own).fit(X, y, sample_weight=weight)
             return fitted.predict(self._take(fold[1], self.weight)[0])
 
         # The checkpoint keeps the backward pass from holding a factor for each fold.
         return jax.lax.map(jax.checkpoint(refit) if is_many else refit, (train, test))
-
-
-def loo_splits(model: Any, rows: int) -> Splits | None:
-    """None where the model has a closed form, and otherwise one fold for each row."""
-    if hasattr(model, "leave_one_out"):
-        return None
-    return [(np.delete(np.arange(rows), row), np.array([row])) for row in range(rows)]
 
 
 def explain_failure(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> SolveError:
@@ -153,117 +225,12 @@ def explain_failure(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> Solv
     except SolveError as error:
         return error
     return SolveError(
-        "The held-out loss or its gradient is not finite. Check that each fold has training rows "
+        "The loss or its gradient is not finite. Check that each fold has training rows "
         "of positive weight, that the problem is regularised enough for its precision, and that "
         "a custom kernel or loss and their derivatives are finite, also at x = z."
     )
 
 
 @eqx.filter_jit
-def loss_of(objective: Callable[[Any], tuple[Array, Any]], model: Any) -> Array:
+def loss_of(objective: Objective, model: Any) -> Array:
     return objective(model)[0]
-
-
-@eqx.filter_jit
-def evaluate(validation: Validation, model: Any) -> tuple[Array, Array]:
-    """The loss, and each row's mean prediction over the folds that test it."""
-    value, (predictions, _) = validation(model)
-    rows, size = validation.tested.reshape(-1), len(validation.X)
-    flat = predictions.reshape(len(rows), -1)
-    counts = jax.ops.segment_sum(jnp.ones_like(flat), rows, size)
-    means = jax.ops.segment_sum(flat, rows, size) / jnp.maximum(counts, 1)
-    return value, jnp.where(counts > 0, means, jnp.nan).reshape(size, *predictions.shape[2:])
-
-
-def _held_out(
-    model: Any,
-    dataset: tuple[Numbers, Numbers, Numbers],
-    splits: Splits | None,
-    score_weight: Numbers = None,
-    loss: Loss | None = None,
-) -> tuple[Numbers, Numbers]:
-    """The loss, and each row's mean held-out prediction."""
-    check_values(model)
-    X, y, weight = dataset
-    scores = weight if score_weight is None else score_weight
-    scores = as_weights(scores, len(X), X.dtype, "score_weight")
-    validation = Validation.of(model, (X, y, weight, scores), splits, loss)
-    if not is_tracing():
-        validation = validation.prepared(on_host(model))
-    value, by_row = on_host(evaluate(validation, model))
-    if not is_traced(value) and not np.isfinite(float(value)):
-        raise explain_failure(model, X, y, weight)
-    return value, by_row[: len(X)]
-
-
-@keeps_precision
-def loo_loss(
-    model: Any,
-    X: Numbers,
-    y: Numbers,
-    *,
-    sample_weight: Numbers = None,
-    score_weight: Numbers = None,
-    loss: Loss | None = None,
-) -> Numbers:
-    """The mean leave-one-out loss, which for ridge is exact from one factorisation.
-
-    Args:
-        sample_weight: Weights in the fits.
-        score_weight: Weights in the mean, by default `sample_weight`.
-        loss: `loss(y, prediction)` for one row, by default the squared error. Several values,
-            one for each target, are averaged.
-    """
-    dataset = as_dataset(X, y, sample_weight)
-    return _held_out(model, dataset, loo_splits(model, len(dataset[0])), score_weight, loss)[0]
-
-
-@keeps_precision
-def cv_loss(
-    model: Any,
-    X: Numbers,
-    y: Numbers,
-    cv: Any = None,
-    *,
-    groups: Any = None,
-    sample_weight: Numbers = None,
-    score_weight: Numbers = None,
-    loss: Loss | None = None,
-) -> Numbers:
-    """The mean loss over the held-out rows of all folds. Other arguments are as in `loo_loss`.
-
-    For a classifier the predictions are decision values, and the default loss is the logistic
-    loss of their margins, at its best temperature.
-
-    Args:
-        cv: A number of shuffled, stratified folds, five by default,
-            or a list of (train, test) index arrays.
-        groups: A label for each row. Rows with one label are held out together.
-    """
-    dataset = as_dataset(X, y, sample_weight)
-    splits = make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
-    return _held_out(model, dataset, splits, score_weight, loss)[0]
-
-
-@keeps_precision
-def loo_predict(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None) -> Numbers:
-    """Each row's prediction from the fit to all other rows."""
-    dataset = as_dataset(X, y, sample_weight)
-    return _held_out(model, dataset, loo_splits(model, len(dataset[0])))[1]
-
-
-@keeps_precision
-def cv_predict(
-    model: Any,
-    X: Numbers,
-    y: Numbers,
-    cv: Any = None,
-    *,
-    groups: Any = None,
-    sample_weight: Numbers = None,
-) -> Numbers:
-    """Each row's held-out prediction: their mean if several folds test it, and NaN if none does."""
-    dataset = as_dataset(X, y, sample_weight)
-    return _held_out(
-        model, dataset, make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
-    )[1]

@@ -4,14 +4,12 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.hyperparameters import cast
-from jaxkern.precision import Numbers
+from jaxkern.hyperparameters import per_row
 from jaxkern.selection.folds import (
     Splits,
     distinct_rows,
@@ -20,39 +18,29 @@ from jaxkern.selection.folds import (
     merge_copies,
     restrict,
     strata_of,
+    subsample,
 )
-from jaxkern.selection.objectives import Loss, Outcome, Validation, cv_loss, loo_loss, loo_splits
+from jaxkern.selection.losses import cv_loss, loo_loss, loo_splits, marginal_loss
+from jaxkern.selection.objectives import Custom, Loss, Marginal, Objective, Validation
 
-_SMALLEST_STAGE, _SMALLEST_CLASS = 200, 25
+SMALLEST_CLASS = 25
+"""A subsample keeps this many rows of each class, if it has them."""
+
+_SMALLEST_STAGE = 200
 # With fewer rows, the exact gradient costs about as little as a sketched one.
 _SMALLEST_SKETCH = 700
 
 
 class Stage(NamedTuple):
-    """An objective, from a model to its loss and held-out predictions, on so many rows."""
+    """An objective on so many rows."""
 
     rows: int
-    objective: Any
-
-
-class _Custom(eqx.Module):
-    function: Callable[..., Array]
-    X: Numbers
-    y: Numbers
-    options: dict[str, Numbers]
-
-    is_iterative: ClassVar[bool] = False
-
-    def prepared(self, model: Any, starts: Numbers = None) -> "_Custom":
-        return self
-
-    def __call__(self, model: Any) -> tuple[Array, Outcome]:
-        return self.function(cast(model, self.X.dtype), self.X, self.y, **self.options), Outcome()
+    objective: Objective
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """Checked data, and either its splits (None for leave-one-out) or a user's objective.
+    """Checked data, and its splits (None for leave-one-out), unless it has another objective.
 
     `model` is any one of the candidates, which must all be of one kind.
     """
@@ -63,7 +51,8 @@ class Problem:
     weight: np.ndarray
     splits: Splits | None
     loss: Loss | None = None
-    custom: _Custom | None = None
+    custom: Custom | None = None
+    is_marginal: bool = False
 
     @classmethod
     def of(
@@ -84,9 +73,16 @@ class Problem:
         ):
             raise ValueError("An SVM can be compared only with candidates of its own class.")
         has_folds = cv is not None or groups is not None
-        if objective is not None and objective not in (loo_loss, cv_loss):
-            if has_folds or loss is not None:
-                raise ValueError("cv, groups and loss have no effect on a custom objective.")
+        if (
+            objective is None
+            and not has_folds
+            and loss is None
+            and all(hasattr(one, "negative_log_likelihood") for one in models)
+        ):
+            objective = marginal_loss
+        if objective not in (None, loo_loss, cv_loss) and (has_folds or loss is not None):
+            raise ValueError("cv, groups and loss have no effect on this objective.")
+        if objective is not None and objective not in (loo_loss, cv_loss, marginal_loss):
             options = {} if (weight == 1).all() else {"sample_weight": weight}
 
             # A new function is compiled anew, and so sees today's values of what it closes over.
@@ -94,17 +90,25 @@ class Problem:
             def function(model: Any, X: Array, targets: Array, **options: Array) -> Array:
                 return objective(model, X, y if hasattr(model, "strata") else targets, **options)
 
-            custom = _Custom(function, X, y, options)
+            custom = Custom(function, X, y, options)
             return cls(model, X, y, weight, None, custom=custom)
         if objective is loo_loss and has_folds:
             raise ValueError("cv and groups have no effect on loo_loss. Use cv_loss.")
+        # Values that a model holds for each row tie it to these very rows.
+        model = next(filter(per_row, models), model)
         if groups is not None or not isinstance(cv, numbers.Integral | None):
-            return cls(
+            problem = cls(
                 model, X, y, weight, make_splits(cv, len(X), groups, strata_of(model, y)), loss
-            ).subset(weight > 0)
+            )
+            return problem if per_row(model) else problem.subset(weight > 0)
 
-        X, y, weight = (part[weight > 0] for part in dataset)
-        X, y, weight, _ = merge_copies(X, y, weight, find_copies(X, y))
+        if not per_row(model):
+            X, y, weight = (part[weight > 0] for part in dataset)
+            X, y, weight, place = merge_copies(X, y, weight, find_copies(X, y))
+            if objective is marginal_loss:  # A copy is not a second observation.
+                weight = (weight / np.bincount(place)).astype(weight.dtype)
+        if objective is marginal_loss:
+            return cls(model, X, y, weight, None, is_marginal=True)
         has_closed_form = all(hasattr(one, "leave_one_out") for one in models)
         if objective is loo_loss or (objective is None and cv is None and has_closed_form):
             return cls(
@@ -133,33 +137,55 @@ class Problem:
     def stage(self, sketch: bool = False) -> Stage:
         if self.custom is not None:
             return Stage(self.rows, self.custom)
+        if self.is_marginal:
+            return Stage(self.rows, Marginal.of(self.model, self.X, self.y, self.weight))
         if self.splits == []:
             raise ValueError("No fold in cv has both training and test rows of positive weight.")
         sketch = sketch and self.splits is None and self.rows >= _SMALLEST_SKETCH
         data = self.X, self.y, self.weight, self.weight
         return Stage(self.rows, Validation.of(self.model, data, self.splits, self.loss, sketch))
 
+    def limited(self, max_rows: int | None, seed: int) -> "Problem":
+        """The problem on a subsample, if it has more rows than a search should take."""
+        most = search_rows(getattr(self.model, "search_rows", np.inf), max_rows)
+        return (
+            self.subset(self._sample(most, seed))
+            if self.rows > most and self._is_divisible
+            else self
+        )
+
     def stages(self, seed: int, sketch: bool) -> list[Stage]:
         """Nested subsamples, then all rows. A step on half of the rows costs an eighth."""
-        stages = [self.stage(sketch)]
-        if self.custom is not None:  # It may rely on the row numbers.
-            return stages
-        strata = strata_of(self.model, self.y)
-        strata = np.zeros(len(self.X), int) if strata is None else strata
-        sizes, order = np.bincount(strata), np.random.default_rng(seed).permutation(len(self.X))
-        order = order[np.argsort(strata[order], stable=True)]
-        rank = np.argsort(order) - (sizes.cumsum() - sizes)[strata]  # Within its class.
-        least = _SMALLEST_CLASS * len(self.X) / self.rows
-        rows = self.rows // 2
+        stages, rows = [self.stage(sketch)], self.rows // 2 if self._is_divisible else 0
+        whole = stages[0].objective
         while rows >= _SMALLEST_STAGE:
-            kept = rank < np.maximum(sizes * rows / self.rows, least)[strata]
-            subsample, whole = self.subset(kept), stages[-1].objective
-            if subsample.splits == [] or subsample.rows > 0.7 * stages[0].rows:
+            part = self.subset(kept := self._sample(rows, seed))
+            if part.splits == [] or part.rows > 0.7 * stages[0].rows:
                 break
-            if whole.is_iterative:  # Its cost follows the rows in use, so one program serves all.
-                folds = whole.folds.thinned(kept, 0.9 * subsample.rows)
-                stages.insert(0, Stage(subsample.rows, dataclasses.replace(whole, folds=folds)))
+            if isinstance(whole, Validation) and whole.is_iterative and whole.folds:
+                # Its cost follows the rows in use, so one program serves all stages.
+                folds = whole.folds.thinned(kept, 0.9 * part.rows)
+                stages.insert(0, Stage(part.rows, dataclasses.replace(whole, folds=folds)))
             else:
-                stages.insert(0, subsample.stage(sketch))
+                stages.insert(0, part.stage(sketch))
             rows = max(rows // 4, _SMALLEST_STAGE) if rows >= 3 * _SMALLEST_STAGE else 0
         return stages
+
+    @property
+    def _is_divisible(self) -> bool:
+        """A custom objective may rely on the row numbers."""
+        return self.custom is None and not per_row(self.model)
+
+    def _sample(self, rows: float, seed: int) -> np.ndarray:
+        strata = strata_of(self.model, self.y)
+        strata = np.zeros(len(self.X), int) if strata is None else strata
+        return subsample(strata, rows / self.rows, SMALLEST_CLASS * len(self.X) / self.rows, seed)
+
+
+def search_rows(default: float, max_rows: Any) -> float:
+    """The most rows that a search takes: the user's limit, or else the model's."""
+    if max_rows is None:
+        return default
+    if not (isinstance(max_rows, numbers.Real) and float(max_rows) >= 2):
+        raise ValueError(f"max_rows must be None, or 2 or more, not {max_rows!r}.")
+    return float(max_rows)

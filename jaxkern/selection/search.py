@@ -14,7 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern.hardware import make_room_for_code
-from jaxkern.hyperparameters import check_names, check_values, hyperparameters, replace
+from jaxkern.hyperparameters import (
+    check_names,
+    check_values,
+    hyperparameters,
+    names_under,
+    per_row,
+    replace,
+)
 from jaxkern.precision import Numbers, on_host
 from jaxkern.progress import progress_bar
 from jaxkern.selection import descent
@@ -26,9 +33,6 @@ from jaxkern.selection.space import Bounds, Space
 # On a subsample, a faint pull towards typical values keeps a hyperparameter that does not yet
 # matter off the far end of its plateau, where more rows could not bring it back.
 _PULL = 2.0
-# Above this share of the loss of a constant, a subsample shows no signal, and the scan for a
-# start is repeated on more rows.
-_SIGNAL = 0.95
 # An SVM's loss is only piecewise smooth, and a shorter step measures its kinks, not its curvature.
 _KINK_STEP = 0.5
 # A tighter tolerance than this needs exact gradients.
@@ -48,6 +52,7 @@ class Options:
     seed: int = 0
     callback: Callable[[dict[str, Any]], Any] | None = None
     progress: bool | None = None
+    penalises_spread: bool = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.max_steps, int | np.integer) and self.max_steps >= 0):
@@ -66,10 +71,15 @@ class Point(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class _Candidate:
-    """One model's progress. `best` is its best trial on the stage that it last ran on."""
+    """One model's progress. `best` is its best trial on the stage that it last ran on.
+
+    Attributes:
+        scans: Whether to look for a start, or to descend from the model's own values.
+    """
 
     number: int
     space: Space
+    scans: bool = True
     best: Trial | None = None
     point: Point | None = None
     curvature: descent.Curvature = dataclasses.field(default_factory=list)
@@ -80,6 +90,10 @@ class _Candidate:
     @property
     def merit(self) -> float:
         return np.inf if self.best is None else self.best.merit
+
+    def follows(self, other: "_Candidate") -> bool:
+        """Whether both are one model, and have found the same minimum."""
+        return other.number == self.number and self.merit - other.merit < 1e-3
 
 
 class _Stopped(Exception):
@@ -105,7 +119,7 @@ class Search:
     message: str
 
     def __init__(self, models: list[Any], problem: Problem, options: Options) -> None:
-        fixed, bounds = check_names(models, options.fixed), options.bounds or {}
+        fixed, bounds = names_under(models, options.fixed), options.bounds or {}
         if both := set(fixed).intersection(check_names(models, bounds)):
             raise ValueError(f"{sorted(both)} cannot be both fixed and given bounds.")
         for model in models:
@@ -113,7 +127,9 @@ class Search:
         self._problem, self._options, self._began = problem, options, time.perf_counter()
         weight = float(problem.weight.sum()) / len(problem.distinct)
         scale = problem.distinct, problem.y[problem.weight > 0], weight
-        self._spaces = [Space(model, *scale, options.ard, fixed, bounds) for model in models]
+        self._spaces = [
+            Space(model, *scale, options.ard, [*fixed, *per_row(model)], bounds) for model in models
+        ]
         if options.ard and not any(
             found.per_feature for model in models for found in hyperparameters(model).values()
         ):
@@ -160,6 +176,8 @@ class Search:
         """The best candidate, with its best point on all rows."""
         make_room_for_code()
         field = [_Candidate(*numbered) for numbered in enumerate(self._spaces)]
+        if self._problem.is_marginal:  # It has many minima, and the given values may know better.
+            field += [_Candidate(one.number, one.space, scans=False) for one in field]
         # A first call is mostly compilation, so that of later stages overlaps the earlier ones.
         compiled = [self._compiler.submit(_compile, field[0].space, s) for s in self._stages[1:]]
         for stage, ready in zip(self._stages, [None, *compiled], strict=True):
@@ -179,6 +197,7 @@ class Search:
             # Keep those whose handicap could be the luck of the subsample.
             margin = 3 / stage.rows**0.5
             field = [candidate for candidate in field if candidate.merit <= field[0].merit + margin]
+            field = [one for one in field if not any(map(one.follows, field[: field.index(one)]))]
         return field[0]
 
     def _advance(self, candidate: _Candidate, stage: Stage) -> None:
@@ -194,12 +213,17 @@ class Search:
             ]
         if carried is not None:
             evaluate(carried.point)
-        if candidate.best is None or not (candidate.has_signal or self._is_stopped):
+        elif not candidate.scans:
+            evaluate(space.given)
+        is_lost = not candidate.has_signal and (candidate.scans or carried is not None)
+        if candidate.best is None or (is_lost and not self._is_stopped):
             descent.scan(evaluate, space, 0.05 if is_kinked else np.log(2))
             candidate.curvature.clear()
         if candidate.best is None or self._is_stopped:
             return
         start, tol, steps = candidate.best, options.tol, options.max_steps
+        if stage is self._stages[-1]:  # A logarithm's tolerance is in its own units.
+            tol /= stage.objective.unit or 1
         if options.optimizer is not None and space.axes:
             merit = functools.partial(self._traced_merit, space, stage)
             candidate.converged = descent.follow(
@@ -216,13 +240,12 @@ class Search:
                 evaluate, start, space, candidate.curvature, tol, steps, is_kinked * _KINK_STEP
             )
         if stage is not self._stages[-1] and not candidate.has_signal and candidate.point:
-            baseline = float(stage.objective.baseline(candidate.point.predictions))
-            candidate.has_signal = candidate.point.loss <= _SIGNAL * baseline
+            candidate.has_signal = stage.objective.shows_signal(*candidate.point[1:])
 
     def _penalty(self, space: Space, stage: Stage, point: Numbers) -> tuple[Numbers, Numbers]:
         """The guard against overfitting with a width per feature, and its gradient."""
         rows = stage.rows * min(1, len(self._problem.distinct) / self._problem.rows)
-        spread = space.spread(point)
+        spread = space.spread(point) * self._options.penalises_spread
         offset = point - space.typical
         distance = (1 + offset * offset) ** 0.5
         pull = 0 if stage is self._stages[-1] else _PULL
@@ -231,7 +254,8 @@ class Search:
 
     def _traced_merit(self, space: Space, stage: Stage, point: jax.Array) -> jax.Array:
         loss = loss_of(stage.objective, replace(space.model, space.values(point)))
-        merit = jnp.log(loss) if self._unit is None else loss / self._unit
+        unit = stage.objective.unit or self._unit
+        merit = jnp.log(loss) if unit is None else loss / unit
         return merit + self._penalty(space, stage, point)[0]
 
     def _evaluate(self, candidate: _Candidate, stage: Stage, point: np.ndarray) -> Trial:
@@ -239,7 +263,7 @@ class Search:
         values = space.values(point)
         model = replace(space.model, values)
         objective = stage.objective.prepared(model, candidate.starts)
-        (loss, (predictions, starts)), slopes = _value_and_gradient(values, model, objective)
+        (loss, (predictions, starts)), slopes = value_and_gradient(values, model, objective)
         predictions, starts, slopes = on_host((predictions, starts, slopes))
         loss, gradient = float(loss), space.gradient(values, slopes)
         penalty, penalty_gradient = self._penalty(space, stage, point)
@@ -257,12 +281,11 @@ class Search:
 
         trial = Trial(point, np.inf, np.zeros_like(point))
         if np.isfinite(loss) and np.isfinite(gradient).all():
-            if self._unit is None and loss <= 0:
+            unit = stage.objective.unit or self._unit
+            if unit is None and loss <= 0:
                 raise _NotPositive
-            merit = np.log(loss) if self._unit is None else loss / self._unit
-            trial = Trial(
-                point, merit + penalty, gradient / (self._unit or loss) + penalty_gradient
-            )
+            merit = np.log(loss) if unit is None else loss / unit
+            trial = Trial(point, merit + penalty, gradient / (unit or loss) + penalty_gradient)
             if stage is self._stages[-1]:
                 self.points.append(Point(model, loss, predictions))
             if trial.merit < candidate.merit:
@@ -283,9 +306,9 @@ def _compile(space: Space, stage: Stage) -> None:
     values = space.values(space.typical)
     with jax.enable_x64(True):
         arguments = values, replace(space.model, values), stage.objective
-        _value_and_gradient.lower(*arguments).compile()  # type: ignore[attr-defined]
+        value_and_gradient.lower(*arguments).compile()  # type: ignore[attr-defined]
 
 
 @eqx.filter_jit
-def _value_and_gradient(values: dict[str, Numbers], model: Any, objective: Any) -> Any:
+def value_and_gradient(values: dict[str, Numbers], model: Any, objective: Any) -> Any:
     return jax.value_and_grad(lambda free: objective(replace(model, free)), has_aux=True)(values)

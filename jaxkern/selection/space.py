@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkern.hyperparameters import Hyperparameter, Range, Tunable, hyperparameters, replace
+from jaxkern.hyperparameters import REACH, Hyperparameter, Range, Tunable, hyperparameters, replace
 from jaxkern.precision import Numbers, namespace
 
 Bounds = Mapping[str, tuple[Numbers, Numbers]]
 
-# How far a hyperparameter with no range of its own may move from its value.
-_REACH = 1e15
 # A range may depend on other hyperparameters: alpha's on a scale factor, and that on a γ.
 _DEPENDENCY_DEPTH = 3
+# The range of a real hyperparameter spans this many units of the vector.
+_WIDTH = 200
 
 
 class Axis(NamedTuple):
-    """One hyperparameter's part of the vector."""
+    """One hyperparameter's part of the vector, which holds its logarithm or its value in `unit`."""
 
     name: str
     where: slice
@@ -25,6 +25,7 @@ class Axis(NamedTuple):
     is_logarithmic: bool
     is_per_feature: bool
     bounds: np.ndarray
+    unit: Numbers
 
 
 class Space:
@@ -55,20 +56,33 @@ class Space:
         }
         ranges: dict[str, Range] = {}
         for _ in range(_DEPENDENCY_DEPTH if isinstance(model, Tunable) else 0):
-            starts = {name: ranges[name].start for name in free if name in ranges}
+            starts = {name: np.asarray(ranges[name].start) for name in free if name in ranges}
             ranges = replace(model, starts).ranges(X, y, weight, ard=ard)
 
         columns, size = [np.empty((4, 0))], 0
         for name, found in free.items():
-            shape = np.shape(found.value)
-            if found.per_feature and shape not in ((), X.shape[1:]):
-                raise ValueError(f"{name} has shape {shape}, but X has {X.shape[1]} features.")
-            shape = X.shape[1:] if found.per_feature and ard else shape
-            is_logarithmic, points = _extent(name, found, ranges.get(name), bounds.get(name), shape)
-            columns.append((np.log(points) if is_logarithmic else points).reshape(4, -1))
+            shape, suited = np.shape(found.value), ranges.get(name)
+            if suited is None:
+                shape = X.shape[1:] if found.per_feature and ard else shape
+            elif shape in ((), np.shape(suited.start)) or not np.ndim(suited.start):
+                shape = shape or np.shape(suited.start)
+            else:
+                raise ValueError(
+                    f"{name} has shape {shape}, but the data needs {suited.start.shape}."
+                )
+            is_logarithmic, points = _extent(name, found, suited, bounds.get(name), shape)
+            unit = (
+                1
+                if is_logarithmic or suited is None
+                else np.subtract(suited.high, suited.low) / _WIDTH
+            )
+            scaled = np.log(points) if is_logarithmic else points / unit
+            columns.append(scaled.reshape(4, -1))
             where = slice(size, size := size + columns[-1].shape[1])
             is_per_feature = found.per_feature and shape != ()
-            self.axes.append(Axis(name, where, shape, is_logarithmic, is_per_feature, points[2:]))
+            self.axes.append(
+                Axis(name, where, shape, is_logarithmic, is_per_feature, points[2:], unit)
+            )
         self.given, self.typical, self.low, self.high = np.hstack(columns)
 
     def clip(self, point: np.ndarray) -> np.ndarray:
@@ -79,7 +93,7 @@ class Space:
         xp, values = namespace(point), {}
         for axis in self.axes:
             value = point[axis.where].reshape(axis.shape)
-            value = xp.exp(value) if axis.is_logarithmic else value
+            value = xp.exp(value) if axis.is_logarithmic else value * axis.unit
             # Through its logarithm, a bound comes back rounded, and may be just outside itself.
             values[axis.name] = np.asarray(value.clip(*axis.bounds)) if xp is np else value
         return values
@@ -87,8 +101,8 @@ class Space:
     def gradient(self, values: dict[str, Numbers], slopes: dict[str, Numbers]) -> np.ndarray:
         """The chain rule from natural units to the vector."""
         gradient = np.empty_like(self.low)
-        for name, where, _, is_logarithmic, *_ in self.axes:
-            gradient[where] = np.ravel(slopes[name] * (values[name] if is_logarithmic else 1))
+        for name, where, _, is_logarithmic, *_, unit in self.axes:
+            gradient[where] = np.ravel(slopes[name] * (values[name] if is_logarithmic else unit))
         return gradient
 
     def spread(self, point: Numbers) -> Numbers:
@@ -121,14 +135,15 @@ def _extent(
     if is_logarithmic:
         if (lowest < 0).any() or (highest <= 0).any():
             raise ValueError(f"{name} is positive, so its bounds cannot be {bounds}.")
-        typical, low, high = suited or Range.around(np.where(given > 0, given, 1), _REACH)
+        typical, low, high = suited or Range.around(np.where(given > 0, given, 1), REACH)
         given = np.where(given > 0, given, typical)
         low, high = np.minimum(low, given), np.maximum(high, given)
         # A bound of zero or infinity leaves that side to the data.
-        low = np.where(lowest > 0, lowest, np.fmin(low, highest / _REACH))
-        high = np.where(highest < np.inf, highest, np.fmax(high, lowest * _REACH))
+        low = np.where(lowest > 0, lowest, np.fmin(low, highest / REACH))
+        high = np.where(highest < np.inf, highest, np.fmax(high, lowest * REACH))
     else:
-        typical, low, high = given, np.fmax(lowest, -np.inf), np.fmin(highest, np.inf)
+        typical = suited.start if suited else given
+        low, high = np.fmax(lowest, -np.inf), np.fmin(highest, np.inf)
     points = np.stack([np.broadcast_to(part, shape) for part in (given, typical, low, high)])
     points = np.clip(points, points[2], points[3]).astype(np.float64)
     return bool(is_logarithmic), points

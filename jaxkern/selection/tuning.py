@@ -13,6 +13,7 @@ from jaxkern.hardware import working_dtype
 from jaxkern.hyperparameters import check_names, check_values, replace
 from jaxkern.inputs import as_dataset
 from jaxkern.precision import Numbers, is_tracing, on_host
+from jaxkern.printing import Readable
 from jaxkern.selection.objectives import Loss, loss_of
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options, Search
@@ -20,34 +21,36 @@ from jaxkern.selection.space import Bounds
 from jaxkern.status import ConvergenceWarning
 
 
-class TuningResult(eqx.Module):
+class TuningResult(Readable):
     """What `tune` found.
 
     Attributes:
         model: The best model.
         fitted: Its fit to all rows.
-        loss: Its objective on all rows, without the penalty. Having been minimised, this is an
-            optimistic estimate of the test loss.
+        loss: Its objective, without the penalty. Having been minimised, this is an optimistic
+            estimate of the test loss.
+        rows: How many rows that loss is on, if `max_rows` made the search use a subsample.
         history: A dictionary for each evaluation: `seconds`, `rows`, `candidate`, `loss`,
             `penalty` and the hyperparameters.
         converged: False if `max_steps` or the callback ended the search.
         at_bounds: The names of the hyperparameters that ended on a bound.
-        message: Those two facts in words.
+        message: These facts in words.
     """
 
     model: Any
-    fitted: Any
+    fitted: Any = eqx.field(repr=False)
     loss: float
     history: list[dict[str, Any]] = eqx.field(repr=False)
-    converged: bool
-    at_bounds: list[str]
+    converged: bool = eqx.field(repr=False)
+    at_bounds: list[str] = eqx.field(repr=False)
     message: str
+    rows: int | None = eqx.field(default=None, repr=False)
 
 
 def tune(
     model: Any,
     X: Numbers,
-    y: Numbers,
+    y: Numbers = None,
     *,
     cv: Any = None,
     groups: Any = None,
@@ -60,6 +63,7 @@ def tune(
     optimizer: Any = None,
     max_steps: int = Options.max_steps,
     tol: float = Options.tol,
+    max_rows: int | None = None,
     seed: int = 0,
     callback: Callable[[dict[str, Any]], Any] | None = None,
     progress: bool | None = None,
@@ -69,8 +73,8 @@ def tune(
 
     Args:
         model: A model, or a list of candidates.
-        cv: A number of folds or a list of (train, test) index arrays. By default, exact
-            leave-one-out where the model has it, and otherwise five folds.
+        cv: A number of folds or a list of (train, test) index arrays. By default a Gaussian
+            process uses its marginal likelihood, ridge leave-one-out, and others five folds.
         groups: A label for each row. Rows with one label are held out together.
         objective: Your own differentiable `objective(model, X, y)`, in place of those.
         loss: `loss(y, prediction)` for one held-out row.
@@ -81,7 +85,10 @@ def tune(
         optimizer: Any optax optimiser, to run on all rows. The default is L-BFGS, which takes
             its early steps on subsamples.
         max_steps: The most steps for one candidate on one sample size.
-        tol: Stop when a further step promises less than this relative gain in loss.
+        tol: Stop when a further step promises less than this relative gain in loss, or this gain
+            in log likelihood.
+        max_rows: Search on a subsample of this size if there are more rows. By default 10,000 for
+            dense solves, and 20,000 for SVMs and `Nystrom`. The final fit uses every row.
         seed: Chooses the subsamples.
         callback: Called with each row of the history. Return True to stop.
         progress: Whether to show a bar. By default, on long runs in a terminal or notebook.
@@ -91,12 +98,16 @@ def tune(
     if not models:
         raise ValueError("model is an empty list: there is nothing to tune.")
     options = Options(ard, fixed, bounds, optimizer, max_steps, tol, seed, callback, progress)
+    if y is None and objective is None:
+        raise ValueError("y is missing. Without targets, pass your own objective.")
+    y = np.zeros(len(X)) if y is None else y
     given, (X, y, weight) = y, _host_dataset(X, y, sample_weight, dtype)
     with jax.enable_x64(True):
         problem = Problem.of(
             models, (X, y, weight), cv=cv, groups=groups, objective=objective, loss=loss
         )
-        search = Search(models, problem, options).run()
+        searched = problem.limited(max_rows, seed)
+        search = Search(models, searched, options).run()
         best, weights = search.best, {} if sample_weight is None else {"sample_weight": weight}
         # A classifier answers in the type of its labels.
         fitted = on_host(
@@ -104,7 +115,9 @@ def tune(
         )
     if search.hit_step_limit:
         warnings.warn(search.message, ConvergenceWarning, stacklevel=2)
-    outcome = search.converged, search.at_bounds, search.message
+    rows = None if searched is problem else searched.rows
+    message = search.message + (f" Searched on {rows:,} of the {len(X):,} rows." if rows else "")
+    outcome = search.converged, search.at_bounds, message, rows
     return TuningResult(best.model, fitted, best.loss, search.history, *outcome)
 
 

@@ -1,7 +1,17 @@
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from jaxkern.estimators import SVC, SVR, GradientSearchCV, KernelRidge, KernelRidgeCV, OneClassSVM
+from jaxkern.estimators import (
+    SVC,
+    SVR,
+    GaussianProcessRegressor,
+    GradientSearchCV,
+    KernelPCA,
+    KernelRidge,
+    KernelRidgeClassifier,
+    KernelRidgeCV,
+    OneClassSVM,
+)
 
 ESTIMATORS = [
     KernelRidge(),
@@ -11,6 +21,9 @@ ESTIMATORS = [
     SVC(),
     SVR(),
     OneClassSVM(),
+    KernelRidgeClassifier(),
+    KernelPCA(),
+    GaussianProcessRegressor(),
 ]
 
 

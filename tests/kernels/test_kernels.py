@@ -1,67 +1,13 @@
-import pickle
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import kernels as gp
-from sklearn.metrics import pairwise
 
 import jaxkern as jk
-from tests.oracles import assert_gradient, rbf, wave
-
-GAMMAS = np.array([0.1, 0.5, 1.0, 0.3, 0.2])
-
-
-class Cauchy(jk.Kernel):
-    scale: float = 2
-    power: int = 2
-
-    def pair(self, x, z):
-        return (1 + jnp.sum((x - z) ** 2) / self.scale) ** -self.power
-
-
-CASES = {
-    "linear": (jk.Linear(), pairwise.linear_kernel),
-    "poly": (jk.Polynomial(3, 0.4, 2), lambda X, Z: pairwise.polynomial_kernel(X, Z, 3, 0.4, 2)),
-    "sigmoid": (jk.Sigmoid(0.2, -1), lambda X, Z: pairwise.sigmoid_kernel(X, Z, 0.2, -1)),
-    "rbf": (jk.RBF(1), lambda X, Z: pairwise.rbf_kernel(X, Z, 1)),
-    "rbf per feature": (jk.RBF(GAMMAS), gp.RBF((2 * GAMMAS) ** -0.5)),
-    **{
-        f"matern {nu}": (jk.Matern(nu, GAMMAS), gp.Matern((2 * GAMMAS) ** -0.5, nu=nu))
-        for nu in (0.5, 1.5, 2.5)
-    },
-    "composite": (
-        np.float64(2) * jk.RBF(0.3) * jk.Linear() + 0.5,
-        lambda X, Z: 2 * rbf(X, Z, 0.3) * (X @ Z.T) + 0.5,
-    ),
-    "user": (Cauchy(), lambda X, Z: (1 + pairwise.euclidean_distances(X, Z) ** 2 / 2) ** -2),
-}
-
-
-@pytest.mark.parametrize(("kernel", "oracle"), CASES.values(), ids=CASES)
-class TestContract:
-    X, Z = wave(20, 5)[0], wave(7, 5, seed=1)[0]
-
-    def test_values(self, kernel, oracle):
-        K = pickle.loads(pickle.dumps(kernel))(self.X)
-        assert isinstance(K, np.ndarray)
-        assert_allclose(K, oracle(self.X, self.X), 1e-11, 1e-14)
-        assert_allclose(kernel(self.X, self.Z), oracle(self.X, self.Z), 1e-11, 1e-14)
-        assert_allclose(kernel.diag(self.X), np.diag(K), 1e-13)
-
-    def test_float32_under_jit_and_vmap(self, kernel, oracle):
-        batch = np.stack([self.X, 2 * self.X]).astype(np.float32)
-        K = jax.vmap(jax.jit(kernel))(batch)
-        assert K.dtype == np.float32
-        assert_allclose(K[1], oracle(2 * self.X, 2 * self.X), 1e-4, 1e-4)
-
-    def test_gradient(self, kernel, oracle, x64):
-        if isinstance(kernel, Cauchy):  # Its integer setting is a leaf that has no gradient.
-            assert_gradient(lambda a: Cauchy(a[0])(a[1], self.Z).sum(), (np.float64(2), self.X))
-        else:
-            assert_gradient(lambda a: jnp.sin(a[0](*a[1:])).sum(), (kernel, self.X, self.Z))
+from tests.kernels.zoo import NETWORK, Cauchy
+from tests.oracles import rbf, wave
 
 
 @pytest.mark.parametrize("features", [2, 10])
@@ -121,6 +67,10 @@ def test_integer_hyperparameter_has_a_gradient():
         (lambda: jk.Polynomial(2.5), "degree must be"),
         (lambda: -1 * jk.RBF(), "value must not be negative"),
         (lambda: jk.RBF()(np.ones((4, 3)), np.ones((4, 2))), "Z has 2 features"),
+        (lambda: (2 * jk.Chi2())(-np.ones((2, 2))), "without negative values"),
+        (lambda: jk.RBF().on([0, 3])(np.ones((4, 3))), "do not fit X's 3 features"),
+        (lambda: jk.RBF().on("age"), "columns must be"),
+        (lambda: jk.RationalQuadratic([1, 2])(np.ones((4, 3))), "length_scale has shape"),
         (lambda: jk.Polynomial(30)(1e6 * np.eye(3)), "overflow"),
     ],
 )
@@ -138,7 +88,54 @@ def test_overriding_pair_overrides_the_matrix():
     assert_allclose(Doubled(0.3)(X), 2 * rbf(X, X, 0.3))
 
 
-def test_user_kernel_gradient_takes_bounded_memory(x64):
+@pytest.mark.parametrize("kind", [Cauchy, jk.Laplacian, jk.Chi2])
+def test_gradient_takes_bounded_memory(kind, x64):
     X = jax.ShapeDtypeStruct((1000, 200), np.float64)
-    slope = jax.jit(jax.grad(lambda scale, X: Cauchy(scale)(X).sum()))
-    assert slope.lower(2.0, X).compile().memory_analysis().temp_size_in_bytes < 1000**2 * 8 * 12
+    slope = jax.jit(jax.grad(lambda scale, X: kind(scale)(X).sum()))
+    assert slope.lower(2.0, X).compile().memory_analysis().temp_size_in_bytes < 1000**2 * 8 * 30
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_check_psd_exposes_impostors(dtype):
+    X = wave(300)[0].astype(dtype)
+    for kernel in (jk.Linear(), jk.Polynomial(), jk.RBF(1e-3)):
+        assert jk.check_psd(kernel, 30 * X).is_psd
+    for impostor in (lambda x, z: -jnp.sum((x - z) ** 2), jk.Sigmoid(2, -1)):
+        found = jk.check_psd(impostor, X)
+        assert found.is_symmetric and not found.is_psd
+        assert found.min_eigenvalue == found.eigenvalues.min() < -1
+    assert not jk.check_psd(lambda x, z: x[0] * z[1], X).is_symmetric
+
+
+def test_rows_of_zeros(x64):
+    X = np.array([[0.0, 0], [1, 0]])
+    for kernel, corner in [(jk.Cosine(), 0), (jk.Tanimoto(), 1), (jk.Chi2(), 1)]:
+        assert kernel(X, X)[0, 0] == corner
+        assert np.isfinite(jax.grad(lambda X, kernel=kernel: kernel(X).sum())(X)).all()
+
+
+def test_periodic_with_timestamps():
+    seconds = np.arange(0, 200_000, 7919.0)
+    kernel = jk.Periodic(period=86_400)
+    assert_allclose(kernel(1.7e15 + seconds), gp.ExpSineSquared(1, 86_400)(seconds[:, None]), 1e-12)
+
+
+def test_network_weights_are_tuned_as_real_numbers():
+    X, y = wave(60, 5)
+    model = jk.Ridge(jk.Warped(jk.RBF(), NETWORK), 0.1)
+    params, _ = jk.unconstrain(model)
+    assert_allclose(
+        params["kernel__function__weights__layers__0__weight"], NETWORK.layers[0].weight
+    )
+    assert [*jk.unconstrain(model, "kernel__function")[0]] == ["kernel__kernel__gamma", "alpha"]
+    with pytest.warns(jk.ConvergenceWarning):
+        result = jk.tune(model, X, y, max_steps=30)
+    assert result.loss < jk.loo_loss(model, X, y) / 5
+    assert (result.model.kernel.function.layers[0].weight * NETWORK.layers[0].weight < 0).any()
+
+
+def test_a_width_for_each_chosen_column():
+    X, y = wave(100, 4)
+    result = jk.tune(jk.Ridge(jk.Laplacian().on([0, 1]) + jk.Linear().on(3)), X, y, ard=True)
+    useful, noise = result.model.kernel.k1.kernel.gamma
+    assert useful > 5 * noise

@@ -1,0 +1,266 @@
+"""`GaussianProcessRegressor`, with scikit-learn's interface."""
+
+import dataclasses
+import warnings
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import kernels as theirs
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxkern.estimators.base import HoldsKernel
+from jaxkern.estimators.translation import (
+    WhiteProcess,
+    core_names,
+    free_bounds,
+    has_white,
+    translate,
+    white_noise,
+)
+from jaxkern.hardware import working_dtype
+from jaxkern.hyperparameters import cast, hyperparameters
+from jaxkern.kernels import Kernel
+from jaxkern.models import Cholesky
+from jaxkern.models.expansion import in_chunks
+from jaxkern.precision import on_host
+from jaxkern.selection.objectives import Marginal, loss_of
+from jaxkern.selection.problem import Problem
+from jaxkern.selection.search import Options, Search, value_and_gradient
+from jaxkern.status import SolveError
+
+# Likelihoods have long, flat ridges, so the search goes on until a step promises this little.
+_TOLERANCE, _MOST_STEPS = 1e-6, 500
+
+
+class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
+    """Gaussian process regression, with the parameters and fitted attributes of scikit-learn's.
+
+    Args:
+        kernel: One of scikit-learn's kernels, with its bounds, or a jaxkern kernel, whose bounds
+            are scaled to the data.
+        optimizer: By default jaxkern's search, from the kernel's values and from ones that suit
+            the data. None keeps the kernel, and a callable works as in scikit-learn.
+        copy_X_train, n_jobs: Accepted, and change nothing.
+        dtype: `"float64"`, the default except on a TPU, or `"float32"`.
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        alpha: Any = 1e-10,
+        optimizer: Any = "fmin_l_bfgs_b",
+        n_restarts_optimizer: int = 0,
+        normalize_y: bool = False,
+        copy_X_train: bool = True,
+        n_targets: int | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self._remember(locals())
+
+    alpha: Any
+    optimizer: Any
+    n_restarts_optimizer: int
+    normalize_y: bool
+    n_targets: int | None
+    random_state: Any
+    dtype: Any
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Tune the kernel by its marginal likelihood, and condition on the data."""
+        dtype = working_dtype(self.dtype)
+        X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
+        y = y.astype(dtype)
+        if self.n_targets not in (None, y[0].size):
+            raise ValueError(f"y has {y[0].size} targets, but n_targets is {self.n_targets}.")
+        if np.size(self.alpha) not in (1, len(y)):
+            raise ValueError(f"alpha must be one number or one for each of the {len(y)} rows.")
+        # A deviation that is only the rounding of a constant is none.
+        varies = self.normalize_y & (y.std(0) > 10 * np.finfo(dtype).eps * np.abs(y).max(0))
+        self._mean, self._scale = self.normalize_y * y.mean(0), np.where(varies, y.std(0), 1)
+        self.X_train_, self.y_train_ = X.copy(), (y - self._mean) / self._scale
+        self.kernel_ = clone(self._prior_kernel(), safe=False)
+        try:
+            if self.optimizer is not None and hyperparameters(self._model(self.kernel_).kernel):
+                self.kernel_ = self._tuned()
+            fit = on_host(self._model(self.kernel_).fit(X, self.y_train_))
+        except SolveError as error:
+            raise np.linalg.LinAlgError(
+                f"{error} Here the noise is the parameter alpha."
+            ) from error
+        self._fit, self.alpha_ = dataclasses.replace(fit, kernel=None, centers=None), fit.coef
+        self.log_marginal_likelihood_value_ = self._likelihood(self.kernel_)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The mean on each row of X, and if asked its deviation or covariance.
+
+        Before `fit`, these are the prior's. A `WhiteKernel` counts in them, and `alpha` does not.
+        """
+        if return_std and return_cov:
+            raise RuntimeError("At most one of return_std or return_cov can be requested.")
+        X = validate_data(self, X, reset=False, dtype=working_dtype(self.dtype))
+        is_fitted = hasattr(self, "_fit")
+        kernel = self._current_kernel()
+        with jax.enable_x64(True):
+            if is_fitted:
+                fit = dataclasses.replace(self._fit, kernel=kernel, centers=self.X_train_)
+                scale, mean = self._scale, fit.evaluate(X) * self._scale + self._mean
+            else:
+                scale, mean = np.ones(self.n_targets or 1), np.zeros((len(X), self.n_targets or 1))
+            if not (return_std or return_cov):
+                return _squeezed(mean, 1)
+            white = np.zeros(len(X), X.dtype)
+            if has_white(kernel):
+                white = in_chunks(lambda rows: _white_noise(kernel, rows), X)
+        if return_cov:
+            spread = np.asarray(fit.covariance(X) if is_fitted else kernel(X)) + np.diag(white)
+        else:
+            spread = np.asarray(fit.variance(X) if is_fitted else kernel.diag(X)) + white
+        spread = _squeezed(np.multiply.outer(spread, scale**2), spread.ndim)
+        return _squeezed(mean, 1), spread if return_cov else np.sqrt(spread)
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
+        """Draws on the rows of X, with a last axis for the draw."""
+        draw, (mean, cov) = (
+            check_random_state(random_state).multivariate_normal,
+            self.predict(X, return_cov=True),
+        )
+        targets = zip(
+            mean.reshape(len(mean), -1).T, np.atleast_3d(cov).transpose(2, 0, 1), strict=True
+        )
+        draws = np.stack([draw(*target, n_samples).T for target in targets], axis=1)
+        return draws.reshape(*mean.shape, n_samples)
+
+    def log_marginal_likelihood(
+        self, theta: Any = None, eval_gradient: bool = False, clone_kernel: bool = True
+    ) -> Any:
+        """At the fitted kernel, or at the log hyperparameters `theta` of a scikit-learn kernel."""
+        check_is_fitted(self, "X_train_")
+        if theta is None:
+            if eval_gradient:
+                raise ValueError("Gradient can only be evaluated for theta!=None")
+            return self.log_marginal_likelihood_value_
+        kernel = self._with_theta().clone_with_theta(np.asarray(theta, float))
+        if not eval_gradient:
+            return self._likelihood(kernel)
+        model, names = self._model(kernel), core_names(kernel)
+        values = {name: hyperparameters(model)[name].value for name in names}
+        with jax.enable_x64(True):
+            (loss, _), slopes = on_host(value_and_gradient(values, model, self._objective(model)))
+        if not np.isfinite(loss):
+            return -np.inf, np.zeros(len(theta))
+        return -float(loss), -np.hstack([[], *(slopes[name] * values[name] for name in names)])
+
+    @property
+    def L_(self) -> np.ndarray:
+        """The lower Cholesky factor of the training covariance, computed on request."""
+        check_is_fitted(self, "_fit")
+        K = np.asarray(self._model(self.kernel_).kernel(self.X_train_))
+        return np.linalg.cholesky(K + np.diag(self._fit.row_noise[: len(K)]))
+
+    def _prior_kernel(self) -> Any:
+        if not isinstance(self.kernel, theirs.Kernel | Kernel | None):
+            raise TypeError(
+                f"kernel must be a scikit-learn or jaxkern kernel, not {self.kernel!r}."
+            )
+        return theirs.ConstantKernel() * theirs.RBF() if self.kernel is None else self.kernel
+
+    def _current_kernel(self, X: Any = None) -> Kernel:
+        return self._model(getattr(self, "kernel_", self._prior_kernel())).kernel
+
+    def _with_theta(self) -> theirs.Kernel:
+        if isinstance(self.kernel_, Kernel):
+            raise TypeError(
+                "theta, restarts and a callable optimizer need one of scikit-learn's kernels. "
+                "For a jaxkern kernel, use jaxkern.marginal_loss and jaxkern.tune."
+            )
+        return self.kernel_
+
+    def _model(self, kernel: Any) -> WhiteProcess:
+        kernel = kernel if isinstance(kernel, Kernel) else translate(kernel)
+        if not np.all(np.isfinite(self.alpha) & (np.asarray(self.alpha) >= 0)):
+            raise ValueError(f"alpha must be finite and not negative, but is {self.alpha}.")
+        return WhiteProcess(kernel, np.squeeze(self.alpha), solver=Cholesky())
+
+    def _objective(self, model: WhiteProcess) -> Marginal:
+        return Marginal.of(model, self.X_train_, self.y_train_, np.ones_like(self.X_train_[:, 0]))
+
+    def _likelihood(self, kernel: Any) -> float:
+        model = self._model(kernel)
+        with jax.enable_x64(True):
+            loss = float(loss_of(self._objective(model), model))
+        return -loss if np.isfinite(loss) else -np.inf
+
+    def _tuned(self) -> Any:
+        if not (callable(self.optimizer) or self.optimizer == "fmin_l_bfgs_b"):
+            raise ValueError(f"Unknown optimizer {self.optimizer!r}.")
+        if isinstance(self.kernel_, Kernel) and not (
+            self.n_restarts_optimizer or callable(self.optimizer)
+        ):
+            return self._search([self.kernel_], {}, ["noise", "amplitude", "mean"]).kernel
+        kernel, rng = self._with_theta(), check_random_state(self.random_state)
+        if not kernel.n_dims:
+            return kernel
+        if self.n_restarts_optimizer and not np.isfinite(kernel.bounds).all():
+            raise ValueError("n_restarts_optimizer needs finite bounds on every hyperparameter.")
+        restarts = [rng.uniform(*kernel.bounds.T) for _ in range(self.n_restarts_optimizer)]
+        if callable(self.optimizer):
+
+            def loss(theta: np.ndarray, eval_gradient: bool = True) -> Any:
+                found = self.log_marginal_likelihood(theta, eval_gradient)
+                return (-found[0], -found[1]) if eval_gradient else -found
+
+            ends = [
+                self.optimizer(loss, at, bounds=kernel.bounds) for at in [kernel.theta, *restarts]
+            ]
+            return kernel.clone_with_theta(min(ends, key=lambda end: end[1])[0])
+        limits = (
+            tuple(np.squeeze(side) for side in pairs.T) for pairs in free_bounds(kernel).values()
+        )
+        bounds = dict(zip(core_names(kernel), limits, strict=True))
+        fixed = [name for name in hyperparameters(self._model(kernel)) if name not in bounds]
+        best = self._search([kernel, *map(kernel.clone_with_theta, restarts)], bounds, fixed)
+        return kernel.clone_with_theta(
+            np.log(np.hstack([hyperparameters(best)[n].value for n in bounds]))
+        )
+
+    def _search(self, kernels: list[Any], bounds: dict[str, Any], fixed: list[str]) -> Any:
+        models, X = [self._model(kernel) for kernel in kernels], self.X_train_
+        problem = Problem(
+            models[0], X, self.y_train_, np.ones_like(X[:, 0]), None, is_marginal=True
+        )
+        options = Options(
+            fixed=fixed,
+            bounds=bounds,
+            max_steps=_MOST_STEPS,
+            tol=_TOLERANCE,
+            penalises_spread=False,
+        )
+        with jax.enable_x64(True):
+            search = Search(models, problem, options).run()
+        if search.at_bounds or not search.converged:
+            warnings.warn(search.message, ConvergenceWarning, stacklevel=4)
+        return search.best.model
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+
+@eqx.filter_jit
+def _white_noise(kernel: Kernel, X: jax.Array) -> jax.Array:
+    return white_noise(cast(kernel, X.dtype), X)
+
+
+def _squeezed(values: np.ndarray, axis: int) -> np.ndarray:
+    """Without the axis of the targets, if there is only one."""
+    return values.squeeze(axis) if values.shape[axis:] == (1,) else values

@@ -1,0 +1,88 @@
+"""`KernelRidgeCV`, the preset for the best regression model in one line."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxkern.estimators.base import dense
+from jaxkern.estimators.driver import resolve_splits, run_search
+from jaxkern.estimators.ridge import KernelRidge
+from jaxkern.estimators.scoring import ScaledError
+from jaxkern.hardware import working_dtype
+from jaxkern.inputs import as_dataset
+from jaxkern.kernels import RBF, Matern
+from jaxkern.kernels.distances import typical_gamma
+from jaxkern.models import Ridge
+from jaxkern.selection.folds import distinct_rows
+from jaxkern.selection.problem import Problem
+from jaxkern.selection.search import Options
+
+
+class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Kernel ridge that tunes itself, whatever the units of X and y.
+
+    It fits an intercept, chooses among the RBF and the three Matérn kernels, and tunes alpha
+    and a width for each feature.
+
+    Args:
+        cv: As in scikit-learn. By default exact leave-one-out, or five folds with `groups`.
+        max_steps, tol, max_rows, progress, dtype: As in `jaxkern.tune`.
+        random_state: The seed of the subsamples that the search starts on.
+
+    Attributes:
+        kernel_: The chosen kernel. Its `gamma` has one value for each feature, in X's units.
+        alpha_: The chosen ridge λ.
+        best_score_: The held-out R², which is optimistic, since it was maximised.
+        best_estimator_: The fitted `KernelRidge`, whose `dual_coef_` and `intercept_` are here too.
+        n_rows_searched_: The rows behind that score, which `max_rows` limits.
+        history_: As in `jaxkern.tune`.
+    """
+
+    def __init__(
+        self,
+        *,
+        cv: Any = None,
+        max_steps: int = Options.max_steps,
+        tol: float = Options.tol,
+        max_rows: int | None = None,
+        random_state: int = 0,
+        progress: bool | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self.cv = cv
+        self.max_steps = max_steps
+        self.tol = tol
+        self.max_rows = max_rows
+        self.random_state = random_state
+        self.progress = progress
+        self.dtype = dtype
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Tune, then fit all rows. Rows with one label in `groups` are held out together."""
+        dtype = working_dtype(self.dtype)
+        X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
+        X, y, weight = as_dataset(X, dense(y).astype(dtype), sample_weight)
+        gamma = typical_gamma(distinct_rows(X[weight > 0]), centred=True, ard=True)
+        kernels = [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
+        models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
+        splits = resolve_splits(self.cv, X, y, groups, classifier=False)
+        loss = ScaledError.relative(y, weight)
+        problem = Problem.of(models, (X, y, weight), cv=splits, loss=loss)
+        searched = problem.limited(self.max_rows, self.random_state)
+        search = run_search(self, models, searched, ard=True)
+        self.n_rows_searched_ = len(X) if searched is problem else searched.rows
+
+        self.kernel_, self.alpha_ = search.best.model.kernel, float(search.best.model.alpha)
+        self.best_score_, self.history_ = 1 - search.best.loss, search.history
+        best = KernelRidge(self.alpha_, kernel=self.kernel_, fit_intercept=True, dtype=self.dtype)
+        self.best_estimator_ = best.fit(X, y, weight)
+        self.dual_coef_, self.intercept_ = best.dual_coef_, best.intercept_
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the targets of each row of X."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, dtype=self.dual_coef_.dtype)
+        return self.best_estimator_.predict(X)

@@ -1,0 +1,175 @@
+"""Kernels that transform each row, and then apply another kernel."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.hyperparameters import Range, positive, real
+from jaxkern.kernels.base import Kernel, Product, Sum, bracketed, require_kernel
+from jaxkern.kernels.distances import per_feature
+from jaxkern.kernels.dot_product import Linear
+from jaxkern.kernels.stationary import RBF
+from jaxkern.precision import Numbers, is_traced, namespace
+
+
+class Mapped(Kernel):
+    """``kernel(features(x), features(z))``."""
+
+    kernel: eqx.AbstractVar[Kernel]
+
+    @abc.abstractmethod
+    def features(self, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
+        """The rows that the inner kernel sees."""
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.kernel.pair(self.features(x[None])[0], self.features(z[None])[0])
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self.kernel.gram(self.features(X), self.features(Z))
+
+    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
+        return self.kernel.gram_diagonal(self.features(X))
+
+    def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
+        return self.kernel.factors(self.features(X))
+
+    def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
+        return self.kernel.combine(left, right)
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
+        return super().ranges(np.asarray(self.features(X)), y, weight, ard=ard)  # type: ignore[arg-type]
+
+
+def _column_numbers(columns: Any) -> tuple[int, ...]:
+    if isinstance(columns, slice) and columns.stop is not None:
+        columns = range(columns.start or 0, columns.stop, columns.step or 1)
+    numbers = np.atleast_1d(columns)
+    numbers = np.flatnonzero(numbers) if numbers.dtype == bool else numbers
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or not len(numbers):
+        raise ValueError(
+            f"columns must be column numbers, a mask or a closed slice, not {columns!r}."
+        )
+    return tuple(numbers.tolist())
+
+
+class Columns(Mapped):
+    """`kernel` on some columns of X, which `kernel.on(columns)` builds."""
+
+    kernel: Kernel
+    columns: tuple[int, ...] = eqx.field(static=True, converter=_column_numbers)
+
+    def __check_init__(self) -> None:
+        require_kernel(self.kernel)
+
+    def __repr__(self) -> str:
+        return f"{bracketed(self.kernel, Sum, Product)}.on({list(self.columns)})"
+
+    def features(self, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
+        try:
+            return X[:, np.arange(X.shape[1])[list(self.columns)]]
+        except IndexError as error:
+            raise ValueError(
+                f"columns {self.columns} do not fit X's {X.shape[1]} features."
+            ) from error
+
+
+class Function(eqx.Module):
+    """A function or a network, whose arrays are leaves and whose other parts are static."""
+
+    weights: Any = real()
+    rest: Any = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, function: Callable[[Array], Array]) -> "Function":
+        if isinstance(function, cls):
+            return function
+        if not callable(function):
+            raise TypeError(f"function must be callable, not {function!r}.")
+        weights, rest = eqx.partition(function, eqx.is_array)
+        leaves, structure = jax.tree.flatten(rest)
+        return cls(jax.tree.map(_stored, weights), (structure, tuple(leaves)))
+
+    def unwrapped(self) -> Any:
+        """The function or network as it was given, with today's weights."""
+        return eqx.combine(self.weights, jax.tree.unflatten(*self.rest))
+
+    def __call__(self, x: Numbers) -> Numbers:
+        with jax.default_matmul_precision("highest"):
+            return self.unwrapped()(x)
+
+    def __repr__(self) -> str:
+        function, count = self.unwrapped(), sum(map(np.size, jax.tree.leaves(self.weights)))
+        name = getattr(function, "__name__", type(function).__name__)
+        return f"{name}({count:,} weights)" if count else name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("weights", "rest"):
+            raise AttributeError(name)
+        return getattr(self.unwrapped(), name)
+
+
+def _stored(leaf: Numbers) -> Numbers:
+    is_weight = eqx.is_inexact_array(leaf) and not is_traced(leaf)
+    return np.array(leaf, np.float64) if is_weight else leaf
+
+
+class Warped(Mapped):
+    """``kernel(function(x), function(z))``.
+
+    Args:
+        function: From one row to its features. It may be an Equinox network, whose weights are
+            then tuned as real numbers.
+    """
+
+    kernel: Kernel
+    function: Function = eqx.field(converter=Function.of)
+
+    def __check_init__(self) -> None:
+        require_kernel(self.kernel)
+
+    def features(self, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
+        return jax.vmap(self.function)(X).reshape(len(X), -1).astype(X.dtype)
+
+
+class Cosine(Mapped):
+    """``x · z / (‖x‖ ‖z‖)``, and zero for a row of zeros."""
+
+    kernel: ClassVar[Kernel] = Linear()  # type: ignore[misc]
+
+    def features(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        xp, squared_norm = namespace(X), (X * X).sum(1, keepdims=True)
+        return X / xp.sqrt(xp.where(squared_norm == 0, 1, squared_norm))
+
+
+class Periodic(Mapped):
+    """``exp(-2 Σ sin²(π (xⱼ - zⱼ) / period) / length_scale²)``: an RBF on a circle a feature.
+
+    Args:
+        length_scale: How smooth the function is within a period.
+        period: In the units of X. A search refines it, so start near the true one.
+    """
+
+    length_scale: Numbers = positive(default=1.0, per_feature=True)
+    period: Numbers = positive(default=1.0)
+
+    kernel: ClassVar[Kernel] = RBF(0.5)  # type: ignore[misc]
+
+    def features(self, X: Float[Array, "n d"]) -> Float[Array, "n 2*d"]:
+        period = per_feature(self.period, X, "period")[None]
+        radius = 1 / per_feature(self.length_scale, X, "length_scale")[None]
+        # The remainder is exact, so a large offset costs no digits.
+        angle = 2 * jnp.pi * (jnp.fmod(X, period) / period)
+        return jnp.hstack([radius * jnp.cos(angle), radius * jnp.sin(angle)])
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
+        shape = X.shape[1:] if ard else np.shape(self.length_scale)
+        return {
+            "length_scale": Range.around(np.full(shape, X.shape[1] ** 0.5), 1e3),
+            "period": Range.around(self.period, 1e3),
+        }

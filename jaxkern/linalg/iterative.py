@@ -1,0 +1,155 @@
+"""Preconditioned conjugate gradients on ``K + diag(noise)``, with K never stored."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxkern.linalg.cholesky import whitener
+from jaxkern.linalg.low_rank import Basis, choose_centers, moments
+from jaxkern.linalg.products import kernel_product
+from jaxkern.linalg.regularised import System
+from jaxkern.precision import is_tracing, matmul
+from jaxkern.status import Status
+
+T = TypeVar("T")
+
+
+class Preconditioner(NamedTuple):
+    """The inverse of ``Φ Φᵀ + diag(diagonal)``, for Nyström features Φ, by Woodbury's identity.
+
+    Φ is never stored: the inverse is ``D⁻¹ - D⁻¹ C T Tᵀ Cᵀ D⁻¹``, with ``C = k(X, centers)``.
+    """
+
+    centers: Float[Array, "m d"]
+    T: Float[Array, "m m"]
+    diagonal: Float[Array, " n"]
+
+    @classmethod
+    def of(cls, system: System, rank: int) -> "Preconditioner":
+        """For a system that carries no derivatives."""
+        is_used = ~_is_left_out(system)
+        basis = Basis.of(system.kernel, *choose_centers(system.X, is_used, rank, seed=0))
+        diagonal = _diagonal(system, basis)
+        no_targets = jnp.zeros_like(system.X, shape=(len(diagonal), 0))
+        scatter = moments(basis, system.X, no_targets, 1 / diagonal, centred=False).scatter
+        return cls(basis.centers, _inner_factor(basis, scatter), diagonal)
+
+
+@eqx.filter_jit
+def _is_left_out(system: System) -> Bool[Array, " n"]:
+    """Rows with so much noise, as a weight of zero gives, that they do not affect the others."""
+    return system.noise * jnp.finfo(system.X.dtype).eps ** 1.5 > system.unit()
+
+
+@eqx.filter_jit
+def _diagonal(system: System, basis: Basis) -> Array:
+    """The noise, plus the mean variance that the features miss."""
+    rows = system.X[:: -(-len(system.X) // 512)]
+    features = matmul(basis.whitener.T, basis.shifted(rows) + basis.shift[:, None])
+    missed = jnp.maximum(system.kernel.gram_diagonal(rows) - (features**2).sum(0), 0).mean()
+    # The floor keeps rounding from making Woodbury's difference indefinite.
+    floor = system.unit() * len(system.X) * jnp.finfo(rows.dtype).eps ** 0.7
+    return jnp.maximum(system.noise + missed, floor)
+
+
+@eqx.filter_jit
+def _inner_factor(basis: Basis, scatter: Array) -> Array:
+    inner = whitener(scatter + jnp.eye(len(scatter), dtype=scatter.dtype))
+    return matmul(basis.used[:, None] * basis.whitener, inner)
+
+
+class _Iterate(NamedTuple):
+    x: Array
+    residual: Array
+    direction: Array
+    last_residual: Array
+    product: Array
+    steps: Array
+    size: Array
+
+
+def _size(system: System, R: Array) -> Array:
+    """Each column's norm, with rows counted by their weights."""
+    return jnp.linalg.norm(R * jnp.sqrt(system.noise.min() / system.noise)[:, None], axis=0)
+
+
+@eqx.filter_jit
+def _restart(system: System, B: Array, x: Array, steps: Array) -> _Iterate:
+    """From the true residual. Rows that are left out are solved outright."""
+    is_out, residual = _is_left_out(system)[:, None], B - system.times(x)
+    x = jnp.where(is_out, x + residual / system.noise[:, None], x)
+    residual, zeros = jnp.where(is_out, 0, residual), jnp.zeros_like(x)
+    return _Iterate(x, residual, zeros, zeros, zeros[0], steps, _size(system, residual))
+
+
+@eqx.filter_jit
+def _step(system: System, inverse: Preconditioner, state: _Iterate) -> _Iterate:
+    (kernel, X, _), (centers, T, diagonal) = system, inverse
+    is_out, r = _is_left_out(system)[:, None], state.residual
+    inner = matmul(matmul(kernel_product(kernel, centers, X, r / diagonal[:, None]).T, T), T.T).T
+    z = jnp.where(is_out, 0, r - kernel_product(kernel, X, centers, inner)) / diagonal[:, None]
+    # Polak and Ribière's form forgives rounding in the preconditioner.
+    turn = _ratio((z * (r - state.last_residual)).sum(0), state.product)
+    direction, product = z + turn[None] * state.direction, (z * r).sum(0)
+    image = jnp.where(is_out, 0, system.times(direction))
+    curvature = (direction * image).sum(0)
+    length = _ratio(product, jnp.where(curvature < 0, jnp.nan, curvature))[None]
+    x, residual = state.x + length * direction, r - length * image
+    return _Iterate(x, residual, direction, r, product, state.steps + 1, _size(system, residual))
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    """Zero for a column that is solved exactly, or not begun."""
+    return top / jnp.where(bottom == 0, jnp.inf, bottom)
+
+
+def _loop(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+    """On the host if possible, where it can show progress and notice Ctrl-C."""
+    if is_tracing():
+        return lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+def conjugate_gradients(
+    system: System,
+    inverse: Preconditioner,
+    B: Float[Array, "n t"],
+    tol: float,
+    max_steps: int,
+    report: Callable[[Array], None],
+) -> tuple[Array, tuple[Array, Array, Array]]:
+    """The solution, with its status, steps and true relative residual, all as floats."""
+    start = jnp.where(_is_left_out(system)[:, None], B / system.noise[:, None], 0)
+    first = _restart(system, B, start, jnp.zeros((), B.dtype))
+
+    def relative(state: _Iterate) -> Array:
+        return _ratio(state.size, first.size).max()
+
+    def unfinished(state: _Iterate) -> Array:
+        return (relative(state) > tol) & (state.steps < max_steps)
+
+    def step(state: _Iterate) -> _Iterate:
+        report(relative(state))
+        return _step(system, inverse, state)
+
+    def attempt(carry: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
+        """The residual that the steps update drifts from the true one, so check and go on."""
+        ended = _loop(unfinished, step, carry[0])
+        return _restart(system, B, ended.x, ended.steps), relative(carry[0])
+
+    def gains(carry: tuple[_Iterate, Array]) -> Array:
+        return unfinished(carry[0]) & (relative(carry[0]) < carry[1] / 2)
+
+    last, _ = _loop(gains, attempt, (first, jnp.array(jnp.inf, B.dtype)))
+    status = jnp.select(
+        [~jnp.isfinite(relative(last)), relative(last) <= tol, last.steps >= max_steps],
+        [Status.NOT_POSITIVE_DEFINITE.value, Status.OK.value, Status.STEP_LIMIT.value],
+        Status.STALLED.value,
+    )
+    return last.x, (status.astype(B.dtype), last.steps, relative(last))

@@ -1,0 +1,190 @@
+"""Kernel principal component analysis."""
+
+import functools
+import warnings
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxkern.hardware import memory_limit, size_class
+from jaxkern.hyperparameters import Tunable, cast, check_values
+from jaxkern.inputs import as_rows, as_weights, in_one_dtype, pad_rows
+from jaxkern.kernels import Kernel
+from jaxkern.kernels.base import require_kernel
+from jaxkern.linalg import tiles
+from jaxkern.linalg.eigen import is_iterative, top_eigenpairs
+from jaxkern.linalg.low_rank import Basis, Moments, moments
+from jaxkern.linalg.products import cancellation, kernel_product
+from jaxkern.linalg.regularised import Operator
+from jaxkern.models.expansion import Expansion, Terms
+from jaxkern.models.nystrom import Nystrom
+from jaxkern.models.solvers import require_count, require_matrices
+from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host, precise_method
+from jaxkern.status import (
+    ConvergenceWarning,
+    Info,
+    KernelOverflowError,
+    SolveError,
+    Status,
+    unless_failed,
+)
+
+
+class PCA(Tunable):
+    """The directions of most variance in the kernel's feature space.
+
+    Args:
+        kernel: A positive semi-definite kernel.
+        n_components: How many to find. There are never more than rows, or centres.
+        solver: None for the exact components, or `Nystrom(n_centers)`.
+    """
+
+    kernel: Kernel
+    n_components: int = eqx.field(static=True)
+    solver: Nystrom | None = None
+
+    def __check_init__(self) -> None:
+        require_kernel(self.kernel)
+        require_count("n_components", self.n_components)
+        if not isinstance(self.solver, Nystrom | None):
+            raise TypeError(f"solver must be None or Nystrom(n_centers), not {self.solver!r}.")
+
+    @precise_method
+    def fit(self, X: Numbers, y: Numbers = None, sample_weight: Numbers = None) -> "Components":
+        """Find the components of the rows of X, and ignore y."""
+        check_values(self)
+        [X] = in_one_dtype(as_rows(X))
+        weight = as_weights(sample_weight, len(X), X.dtype)
+        centers, found = (self._exact if self.solver is None else self._low_rank)(X, weight)
+        if not is_tracing():
+            centers, found = on_host((centers, found))
+            self._report(found.terms.info, X.dtype)
+        terms, vectors = found.terms.leading(len(centers)), found.vectors[: len(centers)]
+        return Components(self.kernel, centers, *terms, found.values, vectors)
+
+    def _exact(self, X: Numbers, weight: Numbers) -> tuple[Numbers, "_Found"]:
+        count, size = min(self.n_components, len(X)), size_class(len(X))
+        if not is_iterative(size, count):
+            require_matrices(6, X, "Ask for fewer components, or use solver=Nystrom(n_centers).")
+        stores = size**2 * X.dtype.itemsize <= memory_limit() / 2
+        root = pad_rows(namespace(weight).sqrt(weight), size, 0)
+        return X.copy(), _decompose(self.kernel, pad_rows(X, size), root, count, stores)
+
+    def _low_rank(self, X: Numbers, weight: Numbers) -> tuple[Numbers, "_Found"]:
+        basis, size = self.solver.basis(cast(self.kernel, X.dtype), X, weight)  # type: ignore[union-attr]
+        sums = moments(basis, X, X[:, :0], weight, centred=True)
+        return basis.centers[:size], _decompose_features(basis, sums, min(self.n_components, size))
+
+    def _report(self, info: Info, dtype: np.dtype) -> None:
+        if info.status == Status.NOT_POSITIVE_DEFINITE or (self.solver and not info.is_usable):
+            raise SolveError(
+                f"The {type(self.kernel).__name__} kernel is not positive semi-definite on this "
+                "data, or not finite. Use a PSD kernel, or ask for fewer components."
+            )
+        if info.status == Status.OVERFLOW:
+            raise KernelOverflowError.of(self.kernel, dtype)
+        if not info.ok:
+            message = f"The eigensolver stopped at a relative residual of {info.residual:.2g}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+class Components(Expansion):
+    """A fitted `PCA`. Each component's sign makes its largest score on the centres positive.
+
+    Attributes:
+        eigenvalues: Of the centred Gram matrix, in descending order: each is the sum of a
+            component's squared scores. Those within rounding of zero are zero, as are their scores.
+        eigenvectors: The centres' scores over the square roots of the eigenvalues.
+    """
+
+    eigenvalues: Numbers
+    eigenvectors: Numbers = eqx.field(repr=False)
+
+    @precise_method
+    def transform(self, X: Numbers) -> Numbers:
+        """The score of each row of X on each component."""
+        return self.evaluate(X)
+
+
+class _Found(NamedTuple):
+    terms: Terms
+    values: Numbers
+    vectors: Numbers
+
+
+@eqx.filter_jit
+def _decompose(kernel: Kernel, X: Array, root: Array, count: int, stores: bool) -> _Found:
+    kernel, weight = cast(kernel, X.dtype), root * root
+    share = weight / weight.sum()
+    exact = quick = functools.partial(kernel_product, kernel, X, X)
+    if stores:
+        quick = functools.partial(tiles.times, lax.stop_gradient(tiles.gram_tiles(kernel.gram, X)))  # type: ignore[assignment]
+
+    def balanced(V: Array) -> Array:
+        """Coefficients on the rows that stand for V on the centred, weighted rows."""
+        return root[:, None] * V - jnp.outer(share, matmul(root, V))
+
+    def centred(product: Operator, V: Array) -> Array:
+        image = product(balanced(V))
+        return root[:, None] * (image - matmul(share, image)[None])
+
+    means = exact(share[:, None])[:, 0]
+    noise = _rounding(matmul(weight, jnp.abs(kernel.gram_diagonal(X)) + jnp.abs(means)))
+    operators = (functools.partial(centred, product) for product in (exact, quick))
+    (values, vectors), info = top_eigenpairs(*operators, len(X), count, noise)
+    values, scale, info = _cleaned(values, noise, info)
+    coef = balanced(vectors) * scale[None]
+    return _signed(kernel, X, coef, means, values, vectors, info, weight.sum())
+
+
+@eqx.filter_jit
+def _decompose_features(basis: Basis, sums: Moments, count: int) -> _Found:
+    means, used = sums.origin + basis.shift, basis.used[:, None]
+    noise = _rounding(jnp.trace(sums.scatter) + sums.total * jnp.abs(means).max())
+    exact, quick = (
+        functools.partial(matmul, M) for M in (sums.scatter, lax.stop_gradient(sums.scatter))
+    )
+    (values, vectors), info = top_eigenpairs(exact, quick, len(used), count, noise)
+    values, scale, info = _cleaned(values, noise, info)
+    coef = used * matmul(basis.whitener, vectors) * (values > 0)[None]
+    scores = used * matmul((basis.shifted(basis.centers) - sums.origin[:, None]).T, coef)
+    return _signed(
+        basis.kernel, basis.centers, coef, means, values, scores * scale[None], info, sums.total
+    )
+
+
+def _rounding(size: Array) -> Array:
+    return 4 * jnp.finfo(size.dtype).eps * lax.stop_gradient(size)
+
+
+def _cleaned(values: Array, noise: Array, info: Info) -> tuple[Array, Array, Info]:
+    """Eigenvalues with rounding set to zero, and their inverse square roots or zero."""
+    is_negative = values[-1] < -jnp.maximum(1e-5 * values[0], 100 * noise)
+    status = jnp.where(is_negative, Status.NOT_POSITIVE_DEFINITE.value, info.status)
+    is_real = ~(values <= jnp.maximum(noise, 1e-12 * values[0]))
+    scale = is_real * jnp.where(is_real, values, 1) ** -0.5
+    return jnp.where(is_real, values, 0), scale, Info(status, info.steps, info.residual)
+
+
+def _signed(
+    kernel: Kernel,
+    centers: Array,
+    coef: Float[Array, "m k"],
+    means: Float[Array, " m"],
+    values: Array,
+    vectors: Float[Array, "m k"],
+    info: Info,
+    total: Array,
+) -> _Found:
+    largest = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(0)[None], 0)
+    sign = unless_failed(jnp.where(largest < 0, -1, 1).astype(coef.dtype), info.is_usable)
+    coef = sign * coef
+    magnified = cancellation(
+        *lax.stop_gradient((centers, coef, jnp.sqrt(values[:1] / total))), kernel
+    )
+    terms = Terms(coef, -matmul(means, coef), info, magnified)
+    return _Found(terms, unless_failed(values, info.is_usable), sign * vectors)

@@ -1,0 +1,142 @@
+"""Held-out predictions and losses, differentiable in the model and in the data."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern.hyperparameters import check_values
+from jaxkern.inputs import as_dataset, as_weights
+from jaxkern.precision import Numbers, is_traced, is_tracing, keeps_precision, on_host
+from jaxkern.selection.folds import Splits, make_splits, strata_of
+from jaxkern.selection.objectives import Loss, Marginal, Validation, explain_failure, loss_of
+
+
+def loo_splits(model: Any, rows: int) -> Splits | None:
+    """None where the model has a closed form, and otherwise one fold for each row."""
+    if hasattr(model, "leave_one_out"):
+        return None
+    return [(np.delete(np.arange(rows), row), np.array([row])) for row in range(rows)]
+
+
+@eqx.filter_jit
+def evaluate(validation: Validation, model: Any) -> tuple[Array, Array]:
+    """The loss, and each row's mean prediction over the folds that test it."""
+    value, (predictions, _) = validation(model)
+    rows, size = validation.tested.reshape(-1), len(validation.X)
+    flat = predictions.reshape(len(rows), -1)
+    counts = jax.ops.segment_sum(jnp.ones_like(flat), rows, size)
+    means = jax.ops.segment_sum(flat, rows, size) / jnp.maximum(counts, 1)
+    return value, jnp.where(counts > 0, means, jnp.nan).reshape(size, *predictions.shape[2:])
+
+
+def _held_out(
+    model: Any,
+    dataset: tuple[Numbers, Numbers, Numbers],
+    splits: Splits | None,
+    score_weight: Numbers = None,
+    loss: Loss | None = None,
+) -> tuple[Numbers, Numbers]:
+    """The loss, and each row's mean held-out prediction."""
+    check_values(model)
+    X, y, weight = dataset
+    scores = weight if score_weight is None else score_weight
+    scores = as_weights(scores, len(X), X.dtype, "score_weight")
+    validation = Validation.of(model, (X, y, weight, scores), splits, loss)
+    if not is_tracing():
+        validation = validation.prepared(on_host(model))
+    value, by_row = on_host(evaluate(validation, model))
+    if not is_traced(value) and not np.isfinite(float(value)):
+        raise explain_failure(model, X, y, weight)
+    return value, by_row[: len(X)]
+
+
+@keeps_precision
+def loo_loss(
+    model: Any,
+    X: Numbers,
+    y: Numbers,
+    *,
+    sample_weight: Numbers = None,
+    score_weight: Numbers = None,
+    loss: Loss | None = None,
+) -> Numbers:
+    """The mean leave-one-out loss, which for ridge is exact from one factorisation.
+
+    Args:
+        sample_weight: Weights in the fits.
+        score_weight: Weights in the mean, by default `sample_weight`.
+        loss: `loss(y, prediction)` for one row, by default the squared error. Several values,
+            one for each target, are averaged.
+    """
+    dataset = as_dataset(X, y, sample_weight)
+    return _held_out(model, dataset, loo_splits(model, len(dataset[0])), score_weight, loss)[0]
+
+
+@keeps_precision
+def cv_loss(
+    model: Any,
+    X: Numbers,
+    y: Numbers,
+    cv: Any = None,
+    *,
+    groups: Any = None,
+    sample_weight: Numbers = None,
+    score_weight: Numbers = None,
+    loss: Loss | None = None,
+) -> Numbers:
+    """The mean loss over the held-out rows of all folds. Other arguments are as in `loo_loss`.
+
+    For a classifier the predictions are decision values, and the default loss is the logistic
+    loss of their margins, at its best temperature.
+
+    Args:
+        cv: A number of shuffled, stratified folds, five by default,
+            or a list of (train, test) index arrays.
+        groups: A label for each row. Rows with one label are held out together.
+    """
+    dataset = as_dataset(X, y, sample_weight)
+    splits = make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
+    return _held_out(model, dataset, splits, score_weight, loss)[0]
+
+
+@keeps_precision
+def loo_predict(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None) -> Numbers:
+    """Each row's prediction from the fit to all other rows."""
+    dataset = as_dataset(X, y, sample_weight)
+    return _held_out(model, dataset, loo_splits(model, len(dataset[0])))[1]
+
+
+@keeps_precision
+def cv_predict(
+    model: Any,
+    X: Numbers,
+    y: Numbers,
+    cv: Any = None,
+    *,
+    groups: Any = None,
+    sample_weight: Numbers = None,
+) -> Numbers:
+    """Each row's held-out prediction: their mean if several folds test it, and NaN if none does."""
+    dataset = as_dataset(X, y, sample_weight)
+    return _held_out(
+        model, dataset, make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
+    )[1]
+
+
+@keeps_precision
+def marginal_loss(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None) -> Numbers:
+    """A Gaussian process's negative log marginal likelihood, summed over rows and targets.
+
+    Args:
+        sample_weight: Divides each row's noise variance.
+    """
+    check_values(model)
+    X, y, weight = as_dataset(X, y, sample_weight)
+    value = on_host(loss_of(Marginal.of(model, X, y, weight), model))
+    if not is_traced(value) and not np.isfinite(value):
+        raise explain_failure(model, X, y, weight)
+    return value

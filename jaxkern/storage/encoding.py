@@ -1,0 +1,183 @@
+"""Objects as JSON and a list of arrays, and back.
+
+None, booleans, integers, finite floats and strings stand for themselves. Anything else is a list
+that starts with its tag.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxkern.hyperparameters import Tunable, check_values
+from jaxkern.kernels.mapped import Function
+from jaxkern.precision import is_traced
+from jaxkern.storage.registry import UnknownTypeError, lookup, name_of
+
+MOST_LEVELS = 100
+
+
+class Encoder:
+    """Walks one object.
+
+    Attributes:
+        arrays: Those that the nodes refer to by position.
+        networks: One for each distinct architecture, in the order of their first appearance.
+    """
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.networks: list[Any] = []
+        self._architectures: list[Any] = []
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def encode(self, value: Any, depth: int = 0) -> Any:
+        def each(*values: Any) -> list[Any]:
+            return [self.encode(part, depth + 1) for part in values]
+
+        if depth > MOST_LEVELS:
+            raise ValueError(
+                f"Cannot save an object that is nested over {MOST_LEVELS} levels deep."
+            )
+        if isinstance(value, np.generic):
+            return ["scalar", self._array(value)]
+        if value is None or type(value) in (bool, int, str):
+            return value
+        if type(value) is float:
+            return value if math.isfinite(value) else ["float", str(value)]
+        if isinstance(value, np.ma.MaskedArray):
+            mask = np.ma.getmaskarray(value)
+            return ["masked", *each(np.where(mask, np.zeros((), value.dtype), value.data), mask)]
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return ["objects", value.shape, *each(*value.flat)]
+        if eqx.is_array(value):
+            return ["array", self._array(value)]
+        if type(value) in (list, tuple, set):
+            return [type(value).__name__, *each(*value)]
+        if isinstance(value, dict):
+            return ["dict", *each(*(part for item in value.items() for part in item))]
+        if isinstance(value, range | slice):
+            return [type(value).__name__, *each(value.start, value.stop, value.step)]
+        if isinstance(value, np.dtype):
+            return ["dtype", value.str]
+        if isinstance(value, np.random.RandomState):
+            return ["random", *each(*value.get_state())]
+        if hasattr(value, "tocsr"):
+            csr = value.tocsr()
+            return ["sparse", csr.shape, *each(csr.data, csr.indices, csr.indptr)]
+        if isinstance(value, Function):
+            return ["warp", *each(value.unwrapped())]
+        if name := name_of(type(value)):
+            fields = _fields(value)
+            return ["object", name, dict(zip(fields, each(*fields.values()), strict=True))]
+        if isinstance(value, eqx.Module) and not isinstance(value, Tunable):
+            return self._network(value)
+        if callable(value) and (name := name_of(value)):
+            return ["named", name]
+        raise TypeError(
+            f"Cannot save {value!r}. A kernel or a named function of your own can be saved once "
+            "you have passed it to jaxkern.register."
+        )
+
+    def _array(self, value: Any) -> int:
+        if is_traced(value):
+            raise TypeError("Cannot save under jit, grad or vmap.")
+        if id(value) not in self._seen:
+            self._seen[id(value)] = len(self.arrays), value  # Holding it keeps its id unique.
+            self.arrays.append(np.asarray(value))
+        return self._seen[id(value)][0]
+
+    def _network(self, network: Any) -> list[Any]:
+        """Only its weights: the rest is code."""
+        weights, rest = eqx.partition(network, eqx.is_array)
+        architecture = rest, [weight.shape for weight in jax.tree.leaves(weights)]
+        if architecture not in self._architectures:
+            self._architectures.append(architecture)
+            self.networks.append(network)
+        number = self._architectures.index(architecture)
+        leaves = jax.tree.leaves_with_path(weights)
+        return ["network", number, {jax.tree_util.keystr(at): self._array(w) for at, w in leaves}]
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value._asdict() if isinstance(value, tuple) else vars(value))
+
+
+def decode(node: Any, arrays: Sequence[np.ndarray], networks: Sequence[Any]) -> Any:
+    """The object that `Encoder.encode` made the node of, with weights put into the networks."""
+
+    def each(nodes: Any) -> list[Any]:
+        return [decode(part, arrays, networks) for part in nodes]
+
+    match node:
+        case None | bool() | int() | float() | str():
+            return node
+        case ["float", str(text)]:
+            return float(text)
+        case ["array", int(number)]:
+            return arrays[number]
+        case ["scalar", int(number)]:
+            return arrays[number][()]
+        case ["masked", *parts]:
+            return np.ma.masked_array(*each(parts))
+        case ["objects", shape, *parts]:
+            return np.fromiter(each(parts), object).reshape(shape)
+        case ["list" | "tuple" | "set" as kind, *parts]:
+            return {"list": list, "tuple": tuple, "set": set}[kind](each(parts))
+        case ["dict", *parts]:
+            return dict(zip(each(parts[::2]), each(parts[1::2]), strict=True))
+        case ["range" | "slice" as kind, *parts]:
+            return (range if kind == "range" else slice)(*each(parts))
+        case ["dtype", str(text)]:
+            return np.dtype(text)
+        case ["random", *parts]:
+            (generator := np.random.RandomState()).set_state(tuple(each(parts)))
+            return generator
+        case ["sparse", shape, *parts]:
+            from scipy import sparse
+
+            (matrix := sparse.csr_array(tuple(each(parts)), tuple(shape))).check_format()
+            return matrix
+        case ["warp", part]:
+            return Function.of(*each([part]))
+        case ["named", str(name)]:
+            return lookup(name)
+        case ["object", str(name), dict(fields)]:
+            return _built(lookup(name), dict(zip(fields, each(fields.values()), strict=True)))
+        case ["network", int(number), dict(weights)]:
+            return _filled(networks[number:], {at: arrays[n] for at, n in weights.items()})
+    raise ValueError(f"unknown entry {str(node)[:40]}")
+
+
+def _built(kind: Any, fields: dict[str, Any]) -> Any:
+    """An instance with these fields. No constructor runs, since one may transform its arguments."""
+    if issubclass(kind, tuple):
+        return kind(**fields)
+    built = object.__new__(kind)
+    if dataclasses.is_dataclass(built):
+        expected = sorted(field.name for field in dataclasses.fields(built))
+        if sorted(fields) != expected:
+            raise ValueError(f"its {kind.__name__} has {sorted(fields)}, not {expected}")
+    vars(built).update(fields)
+    if isinstance(built, Tunable):
+        check_values(built)
+    return built
+
+
+def _filled(templates: Sequence[Any], weights: dict[str, np.ndarray]) -> Any:
+    """The first template, with these weights in place of its own."""
+    own, rest = eqx.partition(templates[0] if templates else None, eqx.is_array)
+    shapes = {jax.tree_util.keystr(at): leaf.shape for at, leaf in jax.tree.leaves_with_path(own)}
+    saved = {at: weight.shape for at, weight in weights.items()}
+    if not templates or shapes != saved:
+        raise UnknownTypeError(
+            "The file holds a network's weights, but not its code. Pass load(path, like=...) a "
+            f"kernel or model whose network has the same arrays: {saved}."
+        )
+    return eqx.combine(jax.tree.unflatten(jax.tree.structure(own), map(weights.get, shapes)), rest)

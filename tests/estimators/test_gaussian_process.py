@@ -1,0 +1,101 @@
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from sklearn import gaussian_process
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import kernels as k
+
+import jaxkern as jk
+from jaxkern.estimators import GaussianProcessRegressor
+from tests.oracles import rmse, wave
+
+X, Y = wave(40)
+Z = wave(9, seed=1)[0]
+
+
+def both(X, y, **params):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        kinds = GaussianProcessRegressor, gaussian_process.GaussianProcessRegressor
+        return [kind(**params).fit(X, y) for kind in kinds]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "y", "params"),
+    [
+        (2 * k.RBF([1, 2, 3]) + k.WhiteKernel(0.1), Y, {}),
+        (k.DotProduct(2) ** 2 * (k.Matern(2, nu=0.5) + k.WhiteKernel(0.1)), np.c_[Y, 9 * Y**2], {}),
+        (
+            k.RationalQuadratic(2, 0.5, alpha_bounds="fixed") + 0.01 * k.ExpSineSquared(3, 5),
+            Y[:, None],
+            {"alpha": np.linspace(0.1, 0.3, 40)},
+        ),
+        (k.Matern(2, nu=3.3) + k.PairwiseKernel(0.2, metric="laplacian"), Y, {"alpha": 0.1}),
+    ],
+)
+def test_equals_scikit_learn_at_fixed_hyperparameters(kernel, y, params):
+    ours, peer = both(X, y + 5, kernel=kernel, optimizer=None, normalize_y=True, **params)
+    for request in ("return_std", "return_cov"):
+        found, expected = (model.predict(Z, **{request: True}) for model in (ours, peer))
+        for part, reference in zip(found, expected, strict=True):
+            assert_allclose(part, reference, 1e-8, 1e-10, strict=True)
+    for name in ("alpha_", "L_", "y_train_", "log_marginal_likelihood_value_"):
+        assert_allclose(getattr(ours, name), getattr(peer, name), 1e-8, 1e-10)
+    assert_allclose(ours.sample_y(Z, 2), peer.sample_y(Z, 2), atol=1e-6)
+    found, expected = (m.log_marginal_likelihood(kernel.theta + 0.1, True) for m in (ours, peer))
+    assert_allclose(found[0], expected[0], 1e-8)
+    assert_allclose(found[1], expected[1], 1e-3)  # Some of the peer's are differences.
+
+
+def test_prior_before_fit():
+    params = {"kernel": 2 * k.RBF() + k.WhiteKernel(0.25), "n_targets": 2}
+    mean, deviation = GaussianProcessRegressor(**params).predict(Z, return_std=True)
+    assert_allclose([mean, deviation], [np.zeros((9, 2)), np.full((9, 2), 1.5)])
+
+
+def seasonal():
+    t = np.random.default_rng(0).uniform(0, 10, 150)
+    noise = np.random.default_rng(1).normal(0, 0.2, 150)
+    kernel = 9 * k.RBF(20) + 1.0 * k.ExpSineSquared(1, 1.02) + k.WhiteKernel(0.1)
+    return t[:, None], 0.1 * t**2 + np.sin(2 * np.pi * t) + noise, {"kernel": kernel}
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "params"),
+    [
+        seasonal(),
+        (*wave(450), {"kernel": 1.0 * k.RBF([1, 1, 1], (0.1, 30)) + k.WhiteKernel()}),
+        (X, np.sin(X[:, 0]), {"n_restarts_optimizer": 1, "random_state": 0}),
+        (X, 1e4 * Y, {"alpha": 1e6}),
+        (X[:1], Y[:1], {}),
+        (X, np.full(40, 0.1), {"normalize_y": True, "alpha": 1e-6}),
+    ],
+)
+def test_tuning_reaches_scikit_learns_likelihood(X, y, params):
+    ours, peer = both(X, y, **params)
+    assert ours.log_marginal_likelihood_value_ >= peer.log_marginal_likelihood_value_ - 1e-2
+    recomputed = peer.log_marginal_likelihood(ours.kernel_.theta)
+    assert_allclose(ours.log_marginal_likelihood_value_, recomputed, atol=0.02)
+    low, high = ours.kernel_.bounds.T
+    assert ((low - 1e-12 <= ours.kernel_.theta) & (ours.kernel_.theta <= high + 1e-12)).all()
+
+
+def test_callable_optimizer():
+    def optimizer(function, theta, bounds):
+        found = minimize(function, theta, method="L-BFGS-B", jac=True, bounds=bounds)
+        return found.x, found.fun
+
+    ours, peer = both(X, Y, alpha=0.01, optimizer=optimizer)
+    assert_allclose(ours.kernel_.theta, peer.kernel_.theta, atol=1e-5)
+
+
+def test_jaxkern_kernel():
+    model = GaussianProcessRegressor(1.0 * jk.RBF(), alpha=0.01).set_params(kernel__k2__gamma=2)
+    assert rmse(model.fit(X, Y).predict(Z), both(X, Y, alpha=0.01)[1].predict(Z)) < 1e-3
+
+
+def test_singular_covariance_raises_as_in_scikit_learn():
+    with pytest.raises(np.linalg.LinAlgError, match="alpha"):
+        GaussianProcessRegressor(k.DotProduct(), alpha=0, optimizer=None).fit(X, Y)
