@@ -8,10 +8,12 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import ridge, svm, svm_tuning
+from experiments.benchmarks import devices, family, ridge, scale, svm, svm_tuning
 from experiments.benchmarks.datasets import Library
 
-TABLES = ridge.TABLES | svm.TABLES | svm_tuning.TABLES
+TABLES = (
+    ridge.TABLES | svm.TABLES | svm_tuning.TABLES | family.TABLES | scale.TABLES | devices.TABLES
+)
 
 
 def main():

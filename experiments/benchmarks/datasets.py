@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn import datasets
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, scale
 
 MOST_CLASSES = 30
 
@@ -29,18 +29,24 @@ class Library:
             raise SystemExit(f"No such data sets. Those found are {list(self.sets)}.")
         self.sets = {name: self.sets[name] for name in names or self.sets}
 
-    def splits(self, *, classes, least=0, most=np.inf, seed=0):
-        """Shuffled splits with `least` to `most` training rows, and a fifth or more to test.
+    def splits(self, *, classes, least=0, most=np.inf, seed=0, tested=0.2, raw=False):
+        """Shuffled splits with `least` to `most` training rows, and a share `tested` to test.
 
-        Regression targets are standardised.
+        Regression targets are standardised, unless `raw`.
         """
         for name, (X, y) in self.sets.items():
-            rows = int(min(most, len(y) * 4 // 5))
+            rows = int(min(most, len(y) - np.ceil(len(y) * tested)))
             if _has_classes(name, y) == classes and rows >= least:
                 order = np.random.default_rng(seed).permutation(len(y))
                 train, test = order[:rows], order[rows : rows + 10_000]
-                y = y if classes else (y - y[train].mean()) / y[train].std()
+                y = y if classes or raw else (y - y[train].mean()) / y[train].std()
                 yield name, Split(X[train], y[train], X[test], y[test])
+
+
+def friedman(rows):
+    """Friedman's first problem, with its ten features and its target standardised."""
+    X, y = datasets.make_friedman1(rows, noise=1.0, random_state=rows)
+    return scale(X), scale(y)
 
 
 def _has_classes(name, y):

@@ -31,16 +31,25 @@ def best_of_some(function, *arguments):
     return (seconds, result) if seconds > 0.5 else warm(function, *arguments, budget=0.3)
 
 
-def fresh(function, *arguments):
-    """Seconds for a first call in a new process, and the bytes it adds to the peak (on Linux)."""
+def measured(function, *arguments):
+    """Seconds for a call in a new process, the bytes it adds to the peak (on Linux), its result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_first_call, function, arguments).result()
 
 
+def fresh(function, *arguments):
+    """As `measured`, without sending the result back."""
+    return measured(_discarding, function, *arguments)[:2]
+
+
+def _discarding(function, *arguments):
+    function(*arguments)
+
+
 def _first_call(function, arguments):
     before = _memory("VmRSS")
-    seconds, _ = once(function, *arguments)
-    return seconds, _memory("VmHWM") - before
+    seconds, result = once(function, *arguments)
+    return seconds, _memory("VmHWM") - before, result
 
 
 def _memory(field):

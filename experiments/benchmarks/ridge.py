@@ -1,15 +1,16 @@
 """Kernel ridge: tuning, leave-one-out, fitting and predicting."""
 
+import functools
+
 import equinox as eqx
 import jax
 import numpy as np
 from sklearn import kernel_ridge
-from sklearn.datasets import make_friedman1
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.preprocessing import scale
 
 import jaxkern as jk
+from experiments.benchmarks.datasets import friedman
 from experiments.benchmarks.measure import Table, fresh, once, warm
 from jaxkern.estimators import GradientSearchCV, KernelRidge, KernelRidgeCV
 
@@ -81,11 +82,6 @@ PRESET = {"`KernelRidgeCV`": by_preset}
 PEERS = {"himalaya": by_himalaya, "Optuna": by_optuna}
 
 
-def _generated(rows):
-    X, y = make_friedman1(rows, noise=1.0, random_state=rows)
-    return scale(X), scale(y)
-
-
 _loo_and_gradient = jax.jit(jax.value_and_grad(jk.loo_loss))
 
 
@@ -95,14 +91,14 @@ def loo_gradient(X, y):
         return jax.block_until_ready(_loo_and_gradient(model, X, y))
 
 
-def gpjax_loo_gradient(X, y):
+def gpjax_gradient(objective, X, y):
     with jax.enable_x64(True):
         import gpjax as gpx
 
         kernel = gpx.kernels.RBF(lengthscale=jax.numpy.full(X.shape[1], 10**0.5))
         prior = gpx.gps.Prior(mean_function=gpx.mean_functions.Zero(), kernel=kernel)
         model = prior * gpx.likelihoods.Gaussian(obs_stddev=0.1**0.5)
-        function = eqx.filter_jit(eqx.filter_value_and_grad(gpx.objectives.conjugate_loocv))
+        function = eqx.filter_jit(eqx.filter_value_and_grad(getattr(gpx.objectives, objective)))
         data = gpx.Dataset(jax.numpy.asarray(X), jax.numpy.asarray(y[:, None]))
         return jax.block_until_ready(function(model, data))
 
@@ -118,14 +114,20 @@ def operations(library):
 
     for rows, alpha in [(4000, 1.0), (8000, 1.0), (4000, 1e-5), (8000, 1e-5)]:
         ours, peer = (kind(alpha, kernel="rbf") for kind in (KernelRidge, kernel_ridge.KernelRidge))
-        data, work = _generated(rows), f"{rows:,} rows, alpha {alpha:g}"
+        data, work = friedman(rows), f"{rows:,} rows, alpha {alpha:g}"
         compare(f"fit, {work}", "scikit-learn", ours.fit, peer.fit, *data)
         if alpha == 1:
-            queries = _generated(30_000)[0]
+            queries = friedman(30_000)[0]
             np.testing.assert_allclose(ours.predict(queries), peer.predict(queries), atol=1e-9)
             compare(f"predict 30,000, {work}", "scikit-learn", ours.predict, peer.predict, queries)
     work = "leave-one-out and gradient, 4,096 rows"
-    compare(work, "GPJax", loo_gradient, gpjax_loo_gradient, *_generated(4096))
+    compare(
+        work,
+        "GPJax",
+        loo_gradient,
+        functools.partial(gpjax_gradient, "conjugate_loocv"),
+        *friedman(4096),
+    )
 
 
 TABLES = {
