@@ -12,7 +12,7 @@ from jaxkern.estimators.base import dense
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.hardware import working_dtype
-from jaxkern.kernels import Linear
+from jaxkern.kernels import RBF
 from jaxkern.models import Expansion, Ridge
 from jaxkern.precision import on_host
 from jaxkern.status import KernelOverflowError, SolveError
@@ -44,7 +44,7 @@ class _RidgeEstimator(PairwiseEstimator):
         return self._expand(X, self.dual_coef_, self.intercept_)
 
     def _search_rows(self) -> int:
-        return Ridge(Linear(), solver=self.solver).search_rows
+        return Ridge(RBF(), solver=self.solver).search_rows
 
     def _core(self, X: Any) -> tuple[Ridge, np.ndarray]:
         """The core model that the parameters stand for, and the X to give it."""

@@ -61,7 +61,7 @@ class Affine(DotProduct):
     sigma_0: Numbers = positive()
 
     @property
-    def gamma(self) -> float:  # type: ignore[override]
+    def gamma(self) -> float:  # type: ignore[misc, override]
         return 1.0
 
     def profile(self, inner_product: Array) -> Array:
@@ -165,7 +165,7 @@ def translate(kernel: theirs.Kernel) -> Kernel:
     }
     values = {found.name: kernel.get_params()[found.name] for found in kernel.hyperparameters}
     if kind in same:
-        return same[kind](**values)  # type: ignore[operator]
+        return same[kind](**values)  # type: ignore[operator, call-arg]
     free = {name: np.array(values[name], float) for name in free_bounds(kernel)}
     return Hosted(free, _Hashed(kernel))
 

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import cloudpickle
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -83,7 +84,7 @@ class Function(eqx.Module):
     """A function or a network, whose arrays are leaves and whose other parts are static."""
 
     weights: Any = real()
-    rest: Any = eqx.field(static=True)
+    rest: Any = eqx.field(static=True, default=None)
 
     @classmethod
     def of(cls, function: Callable[[Array], Array]) -> "Function":
@@ -108,10 +109,22 @@ class Function(eqx.Module):
         name = getattr(function, "__name__", type(function).__name__)
         return f"{name}({count:,} weights)" if count else name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Plain pickle refuses lambdas, and most of JAX's own functions."""
+        return _unpickled, (cloudpickle.dumps(self.unwrapped()),)
+
+    def __deepcopy__(self, memo: Any) -> "Function":
+        """It is immutable, and a copy of the function would be compiled again."""
+        return self
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("weights", "rest"):
             raise AttributeError(name)
         return getattr(self.unwrapped(), name)
+
+
+def _unpickled(data: bytes) -> Function:
+    return Function.of(cloudpickle.loads(data))
 
 
 def _stored(leaf: Numbers) -> Numbers:
@@ -140,7 +153,7 @@ class Warped(Mapped):
 class Cosine(Mapped):
     """``x · z / (‖x‖ ‖z‖)``, and zero for a row of zeros."""
 
-    kernel: ClassVar[Kernel] = Linear()  # type: ignore[misc]
+    kernel: ClassVar[Kernel] = Linear()  # type: ignore[misc, call-arg]
 
     def features(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
         xp, squared_norm = namespace(X), (X * X).sum(1, keepdims=True)

@@ -100,7 +100,7 @@ class LengthScaled(Stationary):
     length_scale: Numbers = positive(default=1.0, per_feature=True)
 
     @property
-    def gamma(self) -> Numbers:  # type: ignore[override]
+    def gamma(self) -> Numbers:  # type: ignore[misc, override]
         return 0.5 / self.length_scale**2
 
     def _gammas(self, X: Array) -> Float[Array, " d"]:

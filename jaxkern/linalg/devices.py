@@ -1,12 +1,15 @@
 """Spread blocks of rows over the devices of the mesh that `jax.set_mesh` has set, if any.
 
-Arguments and results are the same on every device. Only the work is divided.
+Arguments and results are the same on every device. Only the work is divided. A function gets
+its arrays as arguments, since on a mesh with explicit axes `shard_map` cannot close over them.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -29,41 +32,41 @@ def device_count() -> int:
     return math.prod(jax.sharding.get_abstract_mesh().shape[axis] for axis in _axes())
 
 
-def summed_over_devices(share: Callable[[Any], T]) -> T:
-    """The sum of `share(number)`, where each device computes the term with its own number."""
-    if device_count() == 1:
-        return share(0)
-    axes = _axes()
-    return _on_each(lambda: lax.psum(share(lax.axis_index(axes)), axes))
+def summed_over_devices(share: Callable[..., T], *arguments: Any) -> T:
+    """The sum of `share(number, *arguments)`, in which each device has its own number."""
+    return _on_each(share, lax.psum, arguments)
 
 
-def map_blocks(function: Callable[..., Array], size: int, *arrays: Array) -> Array:
-    """`function` on blocks of at most `size` rows of the arrays, with its rows joined again."""
-    blocks, axes = _cut(size, arrays, [None] * len(arrays)), _axes()
+def map_blocks(function: Callable[..., Array], constants: Any, size: int, *arrays: Array) -> Array:
+    """`function(constants, *block)` on blocks of at most `size` rows, joined again."""
 
-    def share(number: Any) -> Array:
-        return lax.map(lambda block: function(*block), [part[number] for part in blocks])
+    def share(number: Any, constants: Any, blocks: list[Array]) -> Array:
+        return lax.map(lambda block: function(constants, *block), [part[number] for part in blocks])
 
-    if device_count() == 1:
-        result = share(0)
-    else:
-        result = _on_each(lambda: lax.all_gather(share(lax.axis_index(axes)), axes, tiled=True))
+    blocks = _cut(size, arrays, [None] * len(arrays))
+    result = _on_each(share, functools.partial(lax.all_gather, tiled=True), (constants, blocks))
     return result.reshape(-1, *result.shape[2:])[: len(arrays[0])]
 
 
-def sum_blocks(function: Callable[..., T], size: int, *arrays: Array) -> T:
-    """The sum of `function` over blocks of rows. The last array is padded with zeros."""
-    blocks = _cut(size, arrays, [*[None] * (len(arrays) - 1), 0])
+def sum_blocks(function: Callable[..., T], constants: Any, size: int, *arrays: Array) -> T:
+    """The sum of `function(constants, *block)` over blocks. The last array is padded with zeros."""
 
-    def add(total: T, block: list[Array]) -> tuple[T, None]:
-        return jax.tree.map(jnp.add, total, function(*block)), None
+    def share(number: Any, constants: Any, blocks: list[Array]) -> T:
+        term, own = (
+            jax.checkpoint(functools.partial(function, constants)),
+            [part[number] for part in blocks],
+        )
+        zeros = jax.tree.map(
+            lambda like: jnp.zeros(like.shape, like.dtype),
+            jax.eval_shape(term, *(part[0] for part in own)),
+        )
+        return lax.scan(
+            lambda total, block: (jax.tree.map(jnp.add, total, term(*block)), None), zeros, own
+        )[0]
 
-    def share(number: Any) -> T:
-        own = [part[number] for part in blocks]
-        shapes = jax.eval_shape(function, *(part[0] for part in own))
-        return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), own)[0]
-
-    return summed_over_devices(share)
+    return summed_over_devices(
+        share, constants, _cut(size, arrays, [*[None] * (len(arrays) - 1), 0])
+    )
 
 
 def _cut(size: int, arrays: tuple[Array, ...], fills: list[Any]) -> list[Array]:
@@ -78,5 +81,16 @@ def _cut(size: int, arrays: tuple[Array, ...], fills: list[Any]) -> list[Array]:
     ]
 
 
-def _on_each(function: Callable[[], T]) -> T:
-    return jax.shard_map(function, in_specs=(), out_specs=PartitionSpec(), check_vma=False)()
+def _on_each(share: Callable[..., T], join: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    if device_count() == 1:
+        return share(0, *arguments)
+    axes, (arrays, rest), everywhere = (
+        _axes(),
+        eqx.partition(arguments, eqx.is_array),
+        PartitionSpec(),
+    )
+
+    def run(arrays: Any) -> T:
+        return join(share(lax.axis_index(axes), *eqx.combine(arrays, rest)), axes)
+
+    return jax.shard_map(run, in_specs=everywhere, out_specs=everywhere, check_vma=False)(arrays)

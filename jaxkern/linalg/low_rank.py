@@ -134,9 +134,7 @@ def streamed(term: Callable[..., T], constants: Any, X: Numbers, Y: Numbers, wei
 
 @eqx.filter_jit
 def _block_sum(term: Callable[..., T], constants: Any, *arrays: Array) -> T:
-    return sum_blocks(
-        jax.checkpoint(lambda *block: term(constants, *block)), stream_rows(), *arrays
-    )
+    return sum_blocks(term, constants, stream_rows(), *arrays)
 
 
 def _sums(shifted: Array, features: Array, Y: Array, weight: Array) -> tuple[Array, Array, Array]:

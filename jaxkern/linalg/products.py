@@ -35,14 +35,15 @@ def kernel_product(
     size = max(block_rows(width), min(X.shape[1] + V.shape[1], 256))
     centres = pad_rows(Z, parts * width).reshape(parts, width, -1)
     weights = pad_rows(V, parts * width, 0).reshape(parts, width, -1)
+    return map_blocks(_rows_product, (kernel, centres, weights), size, X)
 
-    def block_product(rows: Array) -> Array:
-        term = jax.checkpoint(lambda part: _times(kernel.gram(rows, part[0]), part[1]))
-        if parts == 1:
-            return term((centres[0], weights[0]))
-        return lax.map(term, (centres, weights)).sum(0)
 
-    return map_blocks(block_product, size, X)
+def _rows_product(terms: tuple[Kernel, Array, Array], rows: Array) -> Array:
+    kernel, centres, weights = terms
+    term = jax.checkpoint(lambda part: _times(kernel.gram(rows, part[0]), part[1]))
+    if len(centres) == 1:
+        return term((centres[0], weights[0]))
+    return lax.map(term, (centres, weights)).sum(0)
 
 
 def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:
@@ -87,35 +88,61 @@ def leading_product(
     V must be zero past `columns`. The result is unspecified past `rows`.
 
     Args:
+        gram: A kernel's bound method.
         tile: The rows of X and of Z to take at once, which must divide n and m.
         skipping: Visit and skip the unused tiles, since reverse mode needs a loop of fixed length.
     """
-    (height, width), stride = tile, device_count()
+    height, width = tile
     blocks = X.reshape(-1, height, X.shape[1])
-    centres, weights = Z.reshape(-1, width, Z.shape[1]), V.reshape(-1, width, *V.shape[1:])
-    zeros = jnp.zeros((height, *V.shape[1:]), V.dtype)
-
-    def term(block: Array, j: Array) -> Array:
-        return _times(gram(block, centres[j]), weights[j])
-
-    def block_product(i: Array) -> Array:
-        block = blocks[i]
-        if skipping:
-            return _skipping(partial(term, block), columns, width, len(Z), zeros, stack=False)
-        return lax.fori_loop(0, -(-columns // width), lambda j, s: s + term(block, j), zeros)
-
-    def every_nth_block(first: Numbers) -> Array:
-        def add(step: Array, done: Array) -> Array:
-            return done.at[first + stride * step].set(block_product(first + stride * step))
-
-        count = -((first + -rows // height) // stride)
-        return lax.fori_loop(0, count, add, jnp.zeros((len(blocks), *zeros.shape), V.dtype))
-
+    terms = _Terms(
+        gram, Z.reshape(-1, width, Z.shape[1]), V.reshape(-1, width, *V.shape[1:]), columns
+    )
     if skipping:
-        result = _skipping(block_product, rows, height, len(X), zeros, stack=True)
+        product = _skipping(
+            lambda i: terms.times(blocks[i], skipping=True),
+            rows,
+            height,
+            len(X),
+            terms.zeros(height),
+            stack=True,
+        )
     else:
-        result = summed_over_devices(every_nth_block)
-    return result.reshape(len(X), *V.shape[1:])
+        product = summed_over_devices(
+            partial(_every_nth_block, device_count()), terms, blocks, rows
+        )
+    return product.reshape(len(X), *V.shape[1:])
+
+
+class _Terms(NamedTuple):
+    """Centres and their weights in tiles, of which the first `used` rows count."""
+
+    gram: Callable[[Array, Array], Array]
+    centres: Array
+    weights: Array
+    used: Numbers
+
+    def zeros(self, *rows: int) -> Array:
+        return jnp.zeros((*rows, *self.weights.shape[2:]), self.weights.dtype)
+
+    def times(self, block: Array, skipping: bool = False) -> Array:
+        (tiles, width, _), zeros = self.centres.shape, self.zeros(len(block))
+
+        def term(j: Array) -> Array:
+            return _times(self.gram(block, self.centres[j]), self.weights[j])
+
+        if skipping:
+            return _skipping(term, self.used, width, tiles * width, zeros, stack=False)
+        return lax.fori_loop(0, -(-self.used // width), lambda j, total: total + term(j), zeros)
+
+
+def _every_nth_block(
+    stride: int, first: Numbers, terms: _Terms, blocks: Array, rows: Numbers
+) -> Array:
+    def add(step: Array, done: Array) -> Array:
+        return done.at[first + stride * step].set(terms.times(blocks[first + stride * step]))
+
+    count = -((first + -rows // blocks.shape[1]) // stride)
+    return lax.fori_loop(0, count, add, terms.zeros(*blocks.shape[:2]))
 
 
 def _skipping(

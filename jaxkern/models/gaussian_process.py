@@ -222,18 +222,19 @@ class Posterior(Expansion):
 
 
 def _variance(fit: Posterior, X: Array, differentiable: bool) -> Array:
-    system = fit._system(X.dtype)
-
-    def block(rows: Array) -> Array:
+    @eqx.filter_checkpoint
+    def block(fit: Posterior, rows: Array) -> Array:
+        system = fit._system(rows.dtype)
         cross = system.kernel.gram(rows, system.X).T
         if differentiable or isinstance(fit.solver, CG):
             explained = (cross * fit._solved(cross)).sum(0)
         else:
-            explained = system.inverse_norms(fit.factor.astype(X.dtype), cross)
+            explained = system.inverse_norms(fit.factor.astype(rows.dtype), cross)
         return jnp.maximum(system.kernel.gram_diagonal(rows) - explained, 0)
 
-    size = _QUERY_BLOCK if isinstance(fit.solver, Cholesky) else 64
-    return fit._scaled(map_blocks(jax.checkpoint(block), size, X))
+    return fit._scaled(
+        map_blocks(block, fit, _QUERY_BLOCK if isinstance(fit.solver, Cholesky) else 64, X)
+    )
 
 
 def _covariance(fit: Posterior, X: Array, noise: Array) -> Array:

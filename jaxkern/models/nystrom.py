@@ -111,17 +111,19 @@ class Regression(NamedTuple):
     def leave_one_out(self, X: Array, Y: Array, weight: Array, intercept: bool) -> Array:
         """Each row's residual in the fit to all others, on the same centres."""
         projection = matmul(self.basis.whitener, self.factor).T
+        block = eqx.filter_checkpoint(_left_out)
+        return map_blocks(
+            block, (self, projection, intercept / self.moments.total), stream_rows(), X, Y, weight
+        )
 
-        @jax.checkpoint
-        def block(X: Array, Y: Array, weight: Array) -> Array:
-            residual, values = self.residuals(X, Y)
-            leverage = (matmul(projection, values) ** 2).sum(0) + intercept / self.moments.total
-            rest = (1 - weight * leverage)[:, None]
-            return unless_failed(
-                residual / rest, (rest > 0) & is_accurate(len(values) / rest, X.dtype)
-            )
 
-        return map_blocks(block, stream_rows(), X, Y, weight)
+def _left_out(
+    constants: tuple[Regression, Array, Array], X: Array, Y: Array, weight: Array
+) -> Array:
+    fit, projection, intercept_leverage = constants
+    residual, values = fit.residuals(X, Y)
+    rest = (1 - weight * ((matmul(projection, values) ** 2).sum(0) + intercept_leverage))[:, None]
+    return unless_failed(residual / rest, (rest > 0) & is_accurate(len(values) / rest, X.dtype))
 
 
 @eqx.filter_jit

@@ -134,8 +134,8 @@ def _decompose(kernel: Kernel, X: Array, root: Array, count: int, stores: bool) 
 
     means = exact(share[:, None])[:, 0]
     noise = _rounding(matmul(weight, jnp.abs(kernel.gram_diagonal(X)) + jnp.abs(means)))
-    operators = (functools.partial(centred, product) for product in (exact, quick))
-    (values, vectors), info = top_eigenpairs(*operators, len(X), count, noise)
+    exactly, quickly = (functools.partial(centred, product) for product in (exact, quick))
+    (values, vectors), info = top_eigenpairs(exactly, quickly, len(X), count, noise)
     values, scale, info = _cleaned(values, noise, info)
     coef = balanced(vectors) * scale[None]
     return _signed(kernel, X, coef, means, values, vectors, info, weight.sum())

@@ -38,7 +38,7 @@ class Cholesky(Readable):
     def factorise(self, system: System, dtype: Any) -> Tiles:
         return system.factorise(dtype)
 
-    def solve(self, system: System, factor: Tiles, B: Float[Array, "n t"]) -> tuple[Array, Info]:
+    def solve(self, system: System, factor: Any, B: Float[Array, "n t"]) -> tuple[Array, Info]:
         return system.solve(factor, B)
 
 
@@ -74,9 +74,7 @@ class CG(Readable):
         require_memory(60 * min(rank, rows) ** 2, f"A preconditioner of rank {rank:,}", "Lower it.")
         return Preconditioner.of(_constant(system), rank)
 
-    def solve(
-        self, system: System, factor: Preconditioner, B: Float[Array, "n t"]
-    ) -> tuple[Array, Info]:
+    def solve(self, system: System, factor: Any, B: Float[Array, "n t"]) -> tuple[Array, Info]:
         tol = self.tol or (1e-8 if B.dtype == np.float64 else 1e-4)
 
         def report(residual: Array) -> None:
@@ -94,7 +92,7 @@ class CG(Readable):
         return x, Info(status.astype(jnp.int32), steps.astype(jnp.int32), size)
 
 
-_jitted = functools.cache(eqx.filter_jit)
+_jitted: Any = functools.cache(eqx.filter_jit)
 
 
 def _constant(tree: T) -> T:

@@ -68,7 +68,8 @@ def decision_boundary(
     rings = _support_vectors(fit, X, rows)
     if len(rings):
         ax.scatter(
-            *rings.T,
+            rings[:, 0],
+            rings[:, 1],
             s=48,
             facecolors="none",
             edgecolors="black",
@@ -102,7 +103,7 @@ def regression(
     column, fit, step = as_rows(X, features=1)[:, 0], unwrapped(fit), last_step(fit)
     line, ax = (
         padded_span(column, 400),
-        axes(ax, *feature_labels(X, 1), getattr(y, "name", None) or "y"),
+        axes(ax, feature_labels(X, 1)[0], getattr(y, "name", None) or "y"),
     )
     queries = like(X, line[:, None])
     if bumps:

@@ -55,7 +55,8 @@ def cv_surface(
     (first, second), losses = grid, loss_surface(model, X, y, grid, **objective)
     ax, (low, high) = axes(ax, first, second), np.nanpercentile(losses, [0, 100])
     scale = LogNorm(low, high) if low > 0 else None
-    levels = (np.geomspace if scale else np.linspace)(low, high + 1e-9 * abs(high), 25)
+    spaced: Any = np.geomspace if scale else np.linspace
+    levels = spaced(low, high + 1e-9 * abs(high), 25)
     image = ax.contourf(*grid.values(), losses.T, levels, norm=scale, cmap="cividis")
     bar = ax.figure.colorbar(image, ax=ax, label="loss", ticks=levels[::6], format="%.3g")
     bar.minorticks_off()

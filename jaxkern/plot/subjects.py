@@ -76,4 +76,5 @@ def core_problem(subject: Any, X: Any, y: Any) -> tuple[Any, np.ndarray, np.ndar
     if hasattr(step, "_targets"):
         classes, labels = np.unique(y, return_inverse=True)
         y = step._targets(labels, len(classes))
-    return *step._core(transformed(subject, X)), np.asarray(y, float)
+    model, rows = step._core(transformed(subject, X))
+    return model, rows, np.asarray(y, float)

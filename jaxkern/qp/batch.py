@@ -16,6 +16,7 @@ from jaxtyping import Array
 from jaxkern.hardware import make_room_for_code
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.linalg.devices import device_count
 from jaxkern.linalg.products import cancellation
 from jaxkern.linalg.tiles import gram_tiles, untile
 from jaxkern.precision import Numbers
@@ -137,7 +138,8 @@ def solve_on_host(
     bar = progress_bar("fitting", " duals", show, count)
     with bar, ThreadPoolExecutor(os.cpu_count()) as pool:
         try:
-            run = map if count <= size else pool.map
+            # A mesh belongs to this thread, and its devices must all work on the same dual.
+            run = map if count <= size or device_count() > 1 else pool.map
             solutions = list(run(solve, range(0, count, size)))  # type: ignore[operator]
         finally:
             is_over.set()

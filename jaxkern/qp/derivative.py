@@ -103,10 +103,7 @@ def _solve_bordered(
     unit = jnp.where(unit > 0, unit, 1)
     small = 1e-11 if X.dtype == jnp.float64 else 1e-5
     jitter = unit * small
-
-    def gram(rows: Array, columns: Array) -> Array:
-        return kernel.gram(rows, columns) + unit
-
+    gram = (kernel + unit).gram
     size = min(len(X), _MOST_FACTORED)
     count = -(-jnp.minimum(subset.size, size) // width)
     parts, masks = X[:size].reshape(-1, width, X.shape[1]), used[:size].reshape(-1, width)

@@ -69,7 +69,12 @@ def solve_block(
     # Rounding has changed the sum. The variable with the most room makes up for it.
     excess, room = (moved - a).sum(), jnp.minimum(high - moved, moved - low)
     is_roomiest = (jnp.arange(len(a)) == room.argmax()) & (room > 0)
-    return jnp.clip(moved - jnp.where(is_roomiest, excess, 0), low, high), steps
+    moved -= jnp.where(is_roomiest, excess, 0)
+    # A variable that misses its bound only by rounding would count as free, and set the intercept.
+    slack = 8 * jnp.finfo(a.dtype).eps * jnp.abs(moved - a).max() * (moved != a)
+    return jnp.where(
+        moved >= high - slack, high, jnp.where(moved <= low + slack, low, moved)
+    ), steps
 
 
 def _iterate(

@@ -137,6 +137,6 @@ def marginal_loss(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers 
     check_values(model)
     X, y, weight = as_dataset(X, y, sample_weight)
     value = on_host(loss_of(Marginal.of(model, X, y, weight), model))
-    if not is_traced(value) and not np.isfinite(value):
+    if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
     return value

@@ -106,7 +106,7 @@ class Encoder:
 def _fields(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return dict(value._asdict() if isinstance(value, tuple) else vars(value))
+    return dict(value._asdict() if hasattr(value, "_asdict") else vars(value))
 
 
 def decode(node: Any, arrays: Sequence[np.ndarray], networks: Sequence[Any]) -> Any:
