@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark device
 
 demo: $(VENV)/.test
 	$(BIN)/python experiments/demo.py
@@ -19,6 +19,11 @@ lint: $(VENV)/.lint
 # These two variables would hold back the peers' BLAS.
 benchmark: $(VENV)/.benchmark
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m experiments.benchmarks $(ARGS)
+
+# The numerical tests and our own timings, on JAX's default device. EXTRA is cuda or tpu.
+device: $(VENV)/.test $(EXTRA:%=$(VENV)/.%)
+	$(BIN)/python -m pytest -q tests/models tests/test_properties.py
+	$(BIN)/python -m experiments.benchmarks device
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

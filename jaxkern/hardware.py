@@ -112,8 +112,18 @@ def memory_limit() -> float:
     import resource
 
     cap, _ = resource.getrlimit(resource.RLIMIT_AS)
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return installed if cap == resource.RLIM_INFINITY else min(installed, cap)
+    return min(_installed_memory(), math.inf if cap == resource.RLIM_INFINITY else cap)
+
+
+@functools.cache
+def _installed_memory() -> int:
+    """The machine's, or a container's share of it."""
+    files = (
+        Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
+    )
+    shares = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([machine, *(int(share) for share in shares if share.isdigit())])
 
 
 def require_memory(needed: float, work: str, cure: str) -> None:

@@ -136,11 +136,11 @@ def settings(module: Any) -> dict[str, Any]:
 
 def with_setting(module: M, name: str, value: Any) -> M:
     """A checked copy of the module with one of its `settings` changed."""
-    if name not in (known := settings(module)):
-        raise ValueError(f"Unknown parameter {name!r} of {module}. The known ones are {[*known]}.")
     if name in hyperparameters(module):  # A subclass's own `__init__` may not take this name.
         check_values(changed := replace(module, {name: _checked(name, value, {})}))
         return changed
+    if name not in (known := settings(module)):
+        raise ValueError(f"Unknown parameter {name!r} of {module}. The known ones are {[*known]}.")
     head, _, rest = name.partition("__")
     part = with_setting(known[head], rest, value) if rest else value
     return dataclasses.replace(module, **{head: part})  # type: ignore[type-var]

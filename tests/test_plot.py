@@ -37,6 +37,11 @@ def test_profile_of_kernels_fits_and_estimators():
         assert_allclose(values, np.exp(-2 * (x - 1) ** 2))
 
 
+def test_mapped_kernels_keep_their_map():
+    kernel = jk.Periodic(period=3).on(0)
+    assert_allclose(plot.gram(jk.Ridge(kernel), X).images[0].get_array(), kernel(X))
+
+
 def test_gram_is_sorted_by_class():
     ordered = np.r_[X[LABELS == 0], X[LABELS == 1]]
     assert_allclose(plot.gram(jk.RBF(), X, LABELS).images[0].get_array(), rbf(ordered, ordered, 1))

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import devices, family, ridge, scale, svm, svm_tuning
+from experiments.benchmarks import devices, family, ridge, scale, svm, svm_tuning, sweep
 from experiments.benchmarks.datasets import Library
 
-TABLES = (
-    ridge.TABLES | svm.TABLES | svm_tuning.TABLES | family.TABLES | scale.TABLES | devices.TABLES
-)
+MODULES = ridge, svm, svm_tuning, family, scale, sweep, devices
+TABLES = {name: table for module in MODULES for name, table in module.TABLES.items()}
 
 
 def main():

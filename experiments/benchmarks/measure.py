@@ -47,12 +47,12 @@ def _discarding(function, *arguments):
 
 
 def _first_call(function, arguments):
-    before = _memory("VmRSS")
+    before = resident()
     seconds, result = once(function, *arguments)
-    return seconds, _memory("VmHWM") - before, result
+    return seconds, resident("VmHWM") - before, result
 
 
-def _memory(field):
+def resident(field="VmRSS"):
     # `getrusage` would report the parent's peak, which a child inherits.
     if not (status := Path("/proc/self/status")).exists():
         return np.nan

@@ -12,8 +12,8 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, get_tags
 
 from jaxkern.estimators.wrappers import innermost
-from jaxkern.selection.folds import Splits, make_splits, restrict, subsample
-from jaxkern.selection.problem import SMALLEST_CLASS, Problem, search_rows
+from jaxkern.selection.folds import Splits, make_splits, restrict, search_sample
+from jaxkern.selection.problem import Problem, search_rows
 from jaxkern.selection.search import Options, Search
 
 
@@ -51,7 +51,7 @@ def limited(
         if is_classifier(inner)
         else np.zeros(size, int)
     )
-    kept = subsample(strata, most / size, SMALLEST_CLASS, owner.random_state)
+    kept = search_sample(strata, splits, most, owner.random_state)
     rows = np.flatnonzero(kept)
     splits = splits and make_splits(restrict(splits, kept), len(rows))
     return tuple(_safe_indexing(part, rows) for part in data), on_rows(params, rows, size), splits

@@ -34,7 +34,7 @@ from jaxkern.selection.search import Options, Search, value_and_gradient
 from jaxkern.status import SolveError
 
 # Likelihoods have long, flat ridges, so the search goes on until a step promises this little.
-_TOLERANCE, _MOST_STEPS = 1e-6, 500
+_TOLERANCE, _MOST_STEPS = 1e-4, 500
 
 
 class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):

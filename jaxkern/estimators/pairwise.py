@@ -9,7 +9,7 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import validate_data
 
 from jaxkern.estimators.base import KernelEstimator, dense
-from jaxkern.hardware import block_rows, require_memory
+from jaxkern.hardware import block_rows, memory_limit, require_memory
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.models import CG, Expansion, Nystrom
 from jaxkern.status import KernelOverflowError
@@ -28,7 +28,9 @@ class PairwiseEstimator(KernelEstimator):
         """Whether the kernel matrix is built outside the core, which takes only dense rows."""
         is_named = isinstance(self.kernel, str) and np.ndim(self.gamma) == 0
         is_sparse = not isinstance(X, np.ndarray) and not isinstance(self.solver, CG | Nystrom)
-        return not self._is_native() or (is_named and is_sparse)
+        return not self._is_native() or (
+            is_named and is_sparse and _stored_bytes(X) <= memory_limit()
+        )
 
     def _kernel_and_rows(self, X: Any, *, stored: bool) -> tuple[Kernel, np.ndarray]:
         if not stored:
@@ -36,8 +38,7 @@ class PairwiseEstimator(KernelEstimator):
         if isinstance(self.solver, Nystrom):
             raise ValueError(f"Nystrom needs a named or a jaxkern kernel, not {self.kernel!r}.")
         rows = X.shape[0]
-        work = f"The kernel matrix of {rows:,} rows"
-        require_memory(2.6 * rows**2 * X.dtype.itemsize, work, "Fit a subset of the rows.")
+        require_memory(_stored_bytes(X), f"The kernel matrix of {rows:,} rows", "Use fewer rows.")
         return Precomputed(self._matrix(X, X)), Precomputed.rows(rows, X.dtype)
 
     def _matrix(self, X: Any, Z: Any) -> np.ndarray:
@@ -62,6 +63,8 @@ class PairwiseEstimator(KernelEstimator):
     def _expand(self, X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
         """``kernel(X, X_fit_) @ coef + intercept``."""
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=coef.dtype)
+        if not coef.size:
+            return np.empty((X.shape[0], 0), coef.dtype)
         if self._kernel is None:
             batches = gen_batches(X.shape[0], 8 * block_rows(len(coef)))
             sums = [self._matrix(X[batch], self.X_fit_) @ coef for batch in batches]
@@ -69,3 +72,8 @@ class PairwiseEstimator(KernelEstimator):
         fit = Expansion(self._kernel, dense(self.X_fit_), coef, intercept, *self._accuracy)
         with jax.enable_x64(True):
             return np.asarray(fit.evaluate(dense(X)))
+
+
+def _stored_bytes(X: Any) -> float:
+    """What a fit on a stored matrix needs, with its copy on the device and its factor."""
+    return float(2.6 * X.shape[0] ** 2 * X.dtype.itemsize)

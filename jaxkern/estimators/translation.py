@@ -110,10 +110,15 @@ class _Hashed:
 
 
 class Hosted(Kernel):
-    """Any other kernel, evaluated by its own code, with central differences for its derivatives."""
+    """Any other kernel, evaluated by its own code, with central differences for its derivatives.
+
+    Attributes:
+        is_noisy: Whether the diagonal includes what the kernel adds to an observation on its own.
+    """
 
     parameters: dict[str, Numbers]
     template: _Hashed = eqx.field(static=True)
+    is_noisy: bool = eqx.field(static=True, default=False)
 
     def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.gram(x[None], z[None])[0, 0]
@@ -122,7 +127,11 @@ class Hosted(Kernel):
         return self._evaluated(lambda kernel, X, Z: kernel(X, Z), (len(X), len(Z)), X, Z)
 
     def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
-        return self._evaluated(lambda kernel, X: kernel.diag(X), (len(X),), X)
+        def diagonal(kernel: theirs.Kernel, X: np.ndarray) -> np.ndarray:
+            blocks = np.array_split(X, -(-len(X) // 64))
+            return np.hstack([np.diag(kernel(x, None if self.is_noisy else x)) for x in blocks])
+
+        return self._evaluated(diagonal, (len(X),), X)
 
     def _evaluated(self, method: Any, shape: tuple[int, ...], *rows: Array) -> Array:
         template, dtype = self.template.kernel, rows[0].dtype
@@ -191,16 +200,18 @@ def has_white(kernel: Kernel) -> bool:
 
 def white_noise(kernel: Kernel, X: Array) -> Array:
     """What the `White` parts add to the variance of each row, wherever they are nested."""
-    present = jax.tree.map(
-        lambda part: Constant(part.noise_level) if _is_white(part) else part,
-        kernel,
-        is_leaf=_is_white,
-    )
+    present = jax.tree.map(_with_noise, kernel, is_leaf=_is_white)
     return jnp.maximum(present.gram_diagonal(X) - kernel.gram_diagonal(X), 0)
 
 
 def _is_white(part: Any) -> bool:
-    return isinstance(part, White)
+    return isinstance(part, White | Hosted)
+
+
+def _with_noise(part: Any) -> Any:
+    if isinstance(part, Hosted):
+        return Hosted(part.parameters, part.template, is_noisy=True)
+    return Constant(part.noise_level) if isinstance(part, White) else part
 
 
 class WhiteProcess(GaussianProcess):

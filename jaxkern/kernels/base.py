@@ -1,6 +1,7 @@
 """The kernel interface, and sums, products and scaling of kernels."""
 
 import abc
+import itertools
 from typing import Any
 
 import equinox as eqx
@@ -9,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import block_rows
+from jaxkern.hardware import block_rows, on_cpu, require_memory, tiling
 from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
-from jaxkern.inputs import as_rows, in_one_dtype
-from jaxkern.precision import Numbers, is_traced, precise_method
+from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
+from jaxkern.precision import Numbers, is_traced, is_tracing, precise_method
 from jaxkern.status import KernelOverflowError
 
 
@@ -67,13 +68,17 @@ class Kernel(Tunable):
     def __call__(self, X: Numbers, Z: Numbers = None) -> Numbers:
         """The matrix of ``k(X[i], Z[j])``, with Z = X if it is left out."""
         X = as_rows(X)
-        rows = [X] if Z is None else [X, as_rows(Z, "Z", X.shape[1])]
-        return self._evaluate(_gram, rows)
+        rows = in_one_dtype(*([X] if Z is None else [X, as_rows(Z, "Z", X.shape[1])]))
+        check_values(self)
+        if is_tracing() or not on_cpu():
+            return self._finite(_gram(self, *rows))
+        return self._assembled(*rows)
 
     @precise_method
     def diag(self, X: Numbers) -> Numbers:
         """The values ``k(X[i], X[i])``."""
-        return self._evaluate(_diagonal, [as_rows(X)])
+        check_values(self)
+        return self._finite(_diagonal(self, *in_one_dtype(as_rows(X))))
 
     def on(self, columns: Any) -> "Kernel":
         """This kernel on some columns of X: a number, a list of them, a mask or a slice."""
@@ -81,9 +86,35 @@ class Kernel(Tunable):
 
         return Columns(self, columns)
 
-    def _evaluate(self, function: Any, rows: list[Numbers]) -> Numbers:
-        check_values(self)
-        values = function(self, *in_one_dtype(*rows))
+    def _assembled(self, X: np.ndarray, Z: np.ndarray | None = None) -> np.ndarray:
+        """The matrix, from tiles that stay in cache. Without Z, only half of them are computed."""
+        shape = len(X), len(X if Z is None else Z)
+        require_memory(
+            np.prod(shape) * X.itemsize, f"A kernel matrix of shape {shape}", "Use fewer rows."
+        )
+        matrix, left = np.empty(shape, X.dtype), _parts(X)
+        right = left if Z is None else _parts(Z)
+
+        def fill(rows: slice, columns: slice, tile: Array, is_finite: Array) -> None:
+            if not is_finite:
+                raise KernelOverflowError.of(self, X.dtype)
+            target = matrix[rows, columns]
+            target[:] = np.asarray(tile)[: len(target), : target.shape[1]]
+            if Z is None and rows != columns:
+                matrix[columns, rows] = np.asarray(tile).T[: target.shape[1], : len(target)]
+
+        # The device works on the next tile while the host copies the last.
+        tiles = (
+            (rows, columns, *_tile(self, x, None if Z is None and rows == columns else z))
+            for rows, x in left
+            for columns, z in right
+            if Z is not None or columns.start <= rows.start
+        )
+        for tile, _ in itertools.pairwise(itertools.chain(tiles, [None])):
+            fill(*tile)  # type: ignore[misc]
+        return matrix
+
+    def _finite(self, values: Array) -> Array:
         if not is_traced(values) and not np.isfinite(np.asarray(values)).all():
             raise KernelOverflowError.of(self, values.dtype)
         return values
@@ -111,6 +142,17 @@ def _gram(kernel: Kernel, X: Array, Z: Array | None = None) -> Array:
     if Z is not None:
         return kernel.gram(X, Z)
     return jnp.fill_diagonal(kernel.gram(X, X), kernel.gram_diagonal(X), inplace=False)
+
+
+def _parts(X: np.ndarray) -> list[tuple[slice, Array]]:
+    count, width = tiling(len(X))
+    cuts = (slice(at * width, (at + 1) * width) for at in range(count))
+    return [(cut, jax.device_put(pad_rows(X[cut], width))) for cut in cuts if cut.start < len(X)]
+
+
+@eqx.filter_jit
+def _tile(kernel: Kernel, X: Array, Z: Array | None) -> tuple[Array, Array]:
+    return (values := _gram(kernel, X, Z)), jnp.isfinite((0 * values).sum())
 
 
 @eqx.filter_jit

@@ -177,7 +177,8 @@ class Periodic(Mapped):
         period = per_feature(self.period, X, "period")[None]
         radius = 1 / per_feature(self.length_scale, X, "length_scale")[None]
         # The remainder is exact, so a large offset costs no digits.
-        angle = 2 * jnp.pi * (jnp.fmod(X, period) / period)
+        turns, within = X / period, jax.lax.stop_gradient(jnp.fmod(X, period) / period)
+        angle = 2 * jnp.pi * (within + (turns - jax.lax.stop_gradient(turns)))
         return jnp.hstack([radius * jnp.cos(angle), radius * jnp.sin(angle)])
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:

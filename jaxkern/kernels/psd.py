@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -36,7 +35,9 @@ class PSDCheck(NamedTuple):
 
 
 class _Pairwise(Kernel):
-    function: Callable[[Array, Array], Array] = eqx.field(static=True)
+    """A kernel taken pair by pair, since a matrix form may assume symmetry, or round more."""
+
+    function: Callable[[Array, Array], Array]
 
     def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.function(x, z)
@@ -50,7 +51,7 @@ def check_psd(kernel: Kernel | Callable[[Array, Array], Array], X: Numbers) -> P
     """
     X = as_rows(X)
     require_memory(40 * len(X) ** 2, f"The spectrum on {len(X):,} rows", "Check fewer rows.")
-    K = np.asarray((kernel if isinstance(kernel, Kernel) else _Pairwise(kernel))(X))
+    K = np.asarray(_Pairwise(kernel.pair if isinstance(kernel, Kernel) else kernel)(X, X))
     # A few roundings in each entry add up to at most n times that in an eigenvalue.
     tolerance = 8 * max(len(K), 32) * float(np.finfo(K.dtype).eps) * float(np.abs(K).max())
     eigenvalues = np.linalg.eigvalsh((K.astype(np.float64) + K.T) / 2)

@@ -18,7 +18,7 @@ from jaxkern.status import Info, Status
 Pairs: TypeAlias = tuple[Float[Array, " k"], Float[Array, "n k"]]
 
 # Blocks in the Krylov basis, before a restart from the best vectors so far.
-_DEPTH = 12
+_DEPTH = 14
 _MOST_RESTARTS = 200
 
 

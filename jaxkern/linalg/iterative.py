@@ -53,13 +53,14 @@ def _diagonal(system: System, basis: Basis) -> Array:
     missed = jnp.maximum(system.kernel.gram_diagonal(rows) - (features**2).sum(0), 0).mean()
     # The floor keeps rounding from making Woodbury's difference indefinite.
     floor = system.unit() * len(system.X) * jnp.finfo(rows.dtype).eps ** 0.7
-    return jnp.maximum(system.noise + missed, floor)
+    return jnp.maximum(system.noise + jnp.nan_to_num(missed), floor)
 
 
 @eqx.filter_jit
 def _inner_factor(basis: Basis, scatter: Array) -> Array:
     inner = whitener(scatter + jnp.eye(len(scatter), dtype=scatter.dtype))
-    return matmul(basis.used[:, None] * basis.whitener, inner)
+    # An indefinite kernel has no features, which leaves the diagonal as the preconditioner.
+    return jnp.nan_to_num(matmul(basis.used[:, None] * basis.whitener, inner))
 
 
 class _Iterate(NamedTuple):

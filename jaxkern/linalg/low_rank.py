@@ -70,8 +70,12 @@ def _basis(kernel: Kernel, centers: Array, used: Array) -> Basis:
         kernel.gram(centers, centers) * jnp.outer(used, used),
         largest_diagonal(kernel, centers),
     )
-    # Just above the rounding of K, which is all that a singular K needs.
-    jitter = 8 * float(jnp.finfo(K.dtype).eps) * used.sum()
+    # Just above the rounding of K, which is all that a singular K needs. Far from the origin
+    # that is more than a few ε, and `pair`, which takes exact differences, shows how much.
+    error = jnp.abs(
+        K[:16] - Kernel.gram(kernel, centers[:16], centers) * jnp.outer(used[:16], used)
+    ).max()
+    jitter = used.sum() * jnp.maximum(8 * jnp.finfo(K.dtype).eps, lax.stop_gradient(error) / unit)
     shift = lax.stop_gradient(K.sum(1) / used.sum())
     spread = lax.stop_gradient(matmul((K - shift[:, None]) ** 2, used).max() / used.sum())
     W = whitener(K + jnp.diag(unit * (jitter + 1 - used)))

@@ -17,6 +17,7 @@ from jaxkern.hyperparameters import (
     check_values,
     positive,
     real,
+    replace,
     require_positive,
     require_row_values,
 )
@@ -38,10 +39,10 @@ from jaxkern.models.solvers import (
     warn_if_unfinished,
 )
 from jaxkern.precision import Numbers, is_tracing, matmul, on_host, precise_method
-from jaxkern.status import Info, KernelOverflowError, Status, is_accurate, unless_failed
+from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
 
-_QUERY_BLOCK = 1024
-_FEWER_ROWS = "Use fewer rows: tune does so itself."
+_QUERY_BLOCK = 512
+_FEWER_ROWS = "Use fewer rows."
 
 
 class GaussianProcess(Tunable):
@@ -120,6 +121,15 @@ class GaussianProcess(Tunable):
             "mean": Range(mean, mean - 100 * variance**0.5, mean + 100 * variance**0.5),
         }
 
+    def calibrated(self, fit: "Posterior", y: np.ndarray, weight: np.ndarray) -> "GaussianProcess":
+        """The likeliest common scale of amplitude and noise, which held-out means cannot tell."""
+        quadratic = np.sum(fit.coef.reshape(len(y), -1) * self._centred(y))
+        amplitude = quadratic / (np.count_nonzero(weight) * y[0].size)
+        if not amplitude > 0:
+            return self
+        values = {"amplitude": amplitude, "noise": self.noise * amplitude / self.amplitude}
+        return replace(self, {name: np.asarray(value, float) for name, value in values.items()})
+
     def row_noise(self, X: Array) -> Array:
         """The noise variance of each padded training row, before its weight divides it."""
         return pad_rows(self.noise, len(X)) if self.noise.ndim else self.noise
@@ -129,7 +139,7 @@ class GaussianProcess(Tunable):
         ratio = self.row_noise(X) / scalar("amplitude", self.amplitude)
         return System.weighted(self.kernel, X, ratio, weight)
 
-    def _centred(self, y: Array) -> Float[Array, "n t"]:
+    def _centred(self, y: Numbers) -> Float[Array, "n t"]:
         if self.mean.size not in (1, y[0].size):
             raise ValueError(f"mean has {self.mean.size} values, but y has {y[0].size} targets.")
         return y.reshape(len(y), -1) - self.mean.reshape(1, -1)
@@ -203,6 +213,8 @@ class Posterior(Expansion):
 
     def _finite(self, values: Numbers) -> Numbers:
         if not is_tracing() and not np.isfinite(np.asarray(values)).all():
+            if isinstance(self.solver, CG):
+                raise SolveError("CG did not converge on these rows. Raise its tol or max_steps.")
             raise KernelOverflowError.of(self.kernel, values.dtype)
         return values
 
@@ -210,7 +222,7 @@ class Posterior(Expansion):
         if isinstance(self.solver, Cholesky):
             return self._system(cross.dtype).substitute(self.factor.astype(cross.dtype), cross)
         solution, info = self.solver.solve(self._system(cross.dtype), self.factor, cross)
-        return unless_failed(solution, info.is_usable)
+        return unless_failed(solution, info.ok)
 
     def _system(self, dtype: Any) -> System:
         centers = pad_rows(self.centers, len(self.row_noise))

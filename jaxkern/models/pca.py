@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxkern.hardware import memory_limit, size_class
 from jaxkern.hyperparameters import Tunable, cast, check_values
 from jaxkern.inputs import as_rows, as_weights, in_one_dtype, pad_rows
-from jaxkern.kernels import Kernel
+from jaxkern.kernels import Kernel, Linear
 from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg import tiles
 from jaxkern.linalg.eigen import is_iterative, top_eigenpairs
@@ -25,6 +25,7 @@ from jaxkern.models.nystrom import Nystrom
 from jaxkern.models.solvers import require_count, require_matrices
 from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host, precise_method
 from jaxkern.status import (
+    MAX_ROUNDING_ERROR,
     ConvergenceWarning,
     Info,
     KernelOverflowError,
@@ -72,7 +73,12 @@ class PCA(Tunable):
             require_matrices(6, X, "Ask for fewer components, or use solver=Nystrom(n_centers).")
         stores = size**2 * X.dtype.itemsize <= memory_limit() / 2
         root = pad_rows(namespace(weight).sqrt(weight), size, 0)
-        return X.copy(), _decompose(self.kernel, pad_rows(X, size), root, count, stores)
+        # The linear kernel's components ignore a shift, which would otherwise swamp them.
+        origin = X.mean(0, keepdims=True) * (type(self.kernel) is Linear)
+        centers = X - origin
+        return centers, _decompose(
+            self.kernel, pad_rows(centers, size), origin, root, count, stores
+        )
 
     def _low_rank(self, X: Numbers, weight: Numbers) -> tuple[Numbers, "_Found"]:
         basis, size = self.solver.basis(cast(self.kernel, X.dtype), X, weight)  # type: ignore[union-attr]
@@ -80,6 +86,11 @@ class PCA(Tunable):
         return basis.centers[:size], _decompose_features(basis, sums, min(self.n_components, size))
 
     def _report(self, info: Info, dtype: np.dtype) -> None:
+        if info.status == Status.ILL_CONDITIONED:
+            raise SolveError(
+                f"The kernel's values hardly vary on this data, so rounding in {dtype} swamps "
+                "every component. Centre and scale X, or raise gamma."
+            )
         if info.status == Status.NOT_POSITIVE_DEFINITE or (self.solver and not info.is_usable):
             raise SolveError(
                 f"The {type(self.kernel).__name__} kernel is not positive semi-definite on this "
@@ -117,7 +128,9 @@ class _Found(NamedTuple):
 
 
 @eqx.filter_jit
-def _decompose(kernel: Kernel, X: Array, root: Array, count: int, stores: bool) -> _Found:
+def _decompose(
+    kernel: Kernel, X: Array, origin: Array, root: Array, count: int, stores: bool
+) -> _Found:
     kernel, weight = cast(kernel, X.dtype), root * root
     share = weight / weight.sum()
     exact = quick = functools.partial(kernel_product, kernel, X, X)
@@ -136,8 +149,8 @@ def _decompose(kernel: Kernel, X: Array, root: Array, count: int, stores: bool) 
     noise = _rounding(matmul(weight, jnp.abs(kernel.gram_diagonal(X)) + jnp.abs(means)))
     exactly, quickly = (functools.partial(centred, product) for product in (exact, quick))
     (values, vectors), info = top_eigenpairs(exactly, quickly, len(X), count, noise)
-    values, scale, info = _cleaned(values, noise, info)
-    coef = balanced(vectors) * scale[None]
+    values, scale, info = _cleaned(values, noise, info, X)
+    coef, means = balanced(vectors) * scale[None], means + matmul(X, origin[0])
     return _signed(kernel, X, coef, means, values, vectors, info, weight.sum())
 
 
@@ -149,7 +162,7 @@ def _decompose_features(basis: Basis, sums: Moments, count: int) -> _Found:
         functools.partial(matmul, M) for M in (sums.scatter, lax.stop_gradient(sums.scatter))
     )
     (values, vectors), info = top_eigenpairs(exact, quick, len(used), count, noise)
-    values, scale, info = _cleaned(values, noise, info)
+    values, scale, info = _cleaned(values, noise, info, basis.centers)
     coef = used * matmul(basis.whitener, vectors) * (values > 0)[None]
     scores = used * matmul((basis.shifted(basis.centers) - sums.origin[:, None]).T, coef)
     return _signed(
@@ -161,10 +174,15 @@ def _rounding(size: Array) -> Array:
     return 4 * jnp.finfo(size.dtype).eps * lax.stop_gradient(size)
 
 
-def _cleaned(values: Array, noise: Array, info: Info) -> tuple[Array, Array, Info]:
+def _cleaned(values: Array, noise: Array, info: Info, X: Array) -> tuple[Array, Array, Info]:
     """Eigenvalues with rounding set to zero, and their inverse square roots or zero."""
     is_negative = values[-1] < -jnp.maximum(1e-5 * values[0], 100 * noise)
-    status = jnp.where(is_negative, Status.NOT_POSITIVE_DEFINITE.value, info.status)
+    is_swamped = (noise > MAX_ROUNDING_ERROR * values[0]) & jnp.ptp(X, axis=0).any()
+    status = jnp.select(
+        [is_negative, is_swamped],
+        [Status.NOT_POSITIVE_DEFINITE.value, Status.ILL_CONDITIONED.value],
+        info.status,
+    )
     is_real = ~(values <= jnp.maximum(noise, 1e-12 * values[0]))
     scale = is_real * jnp.where(is_real, values, 1) ** -0.5
     return jnp.where(is_real, values, 0), scale, Info(status, info.steps, info.residual)

@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 
 from jaxkern.inputs import as_rows
 from jaxkern.plot.style import BLUE, GREY, MARKERS, RED, axes, colour, feature_labels, padded_span
-from jaxkern.plot.subjects import is_estimator, kernel_of, last_step, like, transformed, unwrapped
+from jaxkern.plot.subjects import is_estimator, kernel_of, last_step, like, predictor, transformed
 from jaxkern.precision import Numbers
 
 _SIGNED = LinearSegmentedColormap.from_list("signed", ["#66AAD1", "white", "#E69E66"])
@@ -22,7 +22,7 @@ def decision_boundary(
     With more than two classes, the region of each. Support vectors get rings, if X is the
     training set.
     """
-    rows, fit, step = as_rows(X, features=2), unwrapped(fit), last_step(fit)
+    rows, fit, step = as_rows(X, features=2), predictor(fit), last_step(fit)
     across, up = np.meshgrid(*(padded_span(column, 250) for column in rows.T))
     grid, ax = like(X, np.c_[across.ravel(), up.ravel()]), axes(ax, *feature_labels(X, 2))
     classes = np.asarray(getattr(step, "classes_", getattr(step, "labels", [])))
@@ -100,7 +100,7 @@ def regression(
     Args:
         bumps: Also draw each term ``coef[i] k(centers[i], ·)``, coloured by its sign.
     """
-    column, fit, step = as_rows(X, features=1)[:, 0], unwrapped(fit), last_step(fit)
+    column, fit, step = as_rows(X, features=1)[:, 0], predictor(fit), last_step(fit)
     line, ax = (
         padded_span(column, 400),
         axes(ax, feature_labels(X, 1)[0], getattr(y, "name", None) or "y"),

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
+from scipy.stats import gmean
 
 from jaxkern.hyperparameters import check_names, hyperparameters, replace
 from jaxkern.models.pairs import codes, votes
@@ -43,16 +44,19 @@ def cv_surface(
         search: A tuning result or a fitted search. A model or an estimator has no path.
         grid: Values for two of the core's names, such as `kernel__gamma` and `alpha`. By default
             13 for each of the first two positive ones, over two decades to either side.
-        objective: Passed to `loss_surface`, such as `cv`.
+        objective: Passed to `loss_surface`. Repeat the search's `cv` or `groups` here.
     """
-    model, X, y = core_problem(search, X, y)
+    model, X, y, weight = core_problem(search, X, y)
     values = {name: found.value for name, found in hyperparameters(model).items()}
     if grid is None:
         names = [name for name, value in values.items() if np.ndim(value) == 0 and value > 0]
         grid = {name: values[name] * np.logspace(-2, 2, 13) for name in names[:2]}
     if len(grid) != 2:
         raise ValueError(f"A surface needs two hyperparameters that are numbers, not {[*grid]}.")
-    (first, second), losses = grid, loss_surface(model, X, y, grid, **objective)
+    (first, second), losses = (
+        grid,
+        loss_surface(model, X, y, grid, sample_weight=weight, **objective),
+    )
     ax, (low, high) = axes(ax, first, second), np.nanpercentile(losses, [0, 100])
     scale = LogNorm(low, high) if low > 0 else None
     spaced: Any = np.geomspace if scale else np.linspace
@@ -63,24 +67,10 @@ def cv_surface(
     ax.set(xscale="log", yscale="log")
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     if path := _improvements(_history(search), first, second):
-        ax.plot(
-            *np.transpose(path),
-            "o-",
-            color="white",
-            markersize=4,
-            markeredgecolor="black",
-            label="search",
-        )
+        ax.plot(*np.transpose(path), "wo-", markersize=4, markeredgecolor="black", label="search")
     if np.ndim(values[first]) == np.ndim(values[second]) == 0:
-        ax.plot(
-            values[first],
-            values[second],
-            "*",
-            color=RED,
-            markersize=14,
-            markeredgecolor="white",
-            label="chosen",
-        )
+        at = values[first], values[second]
+        ax.plot(*at, "*", color=RED, markersize=14, markeredgecolor="white", label="chosen")
         ax.legend(fontsize="small", facecolor="#DDDDDD")
     return ax
 
@@ -125,43 +115,42 @@ def validation_curve(
     """Training and held-out error against one hyperparameter: the error rate, or the RMSE.
 
     Args:
-        values: By default 13, over three decades to either side of the model's own.
+        values: By default 13, over three decades to either side of the model's own. A vector
+            keeps its proportions, and a value is its geometric mean.
         cv: As in `cv_predict`.
     """
     is_classifier = hasattr(last_step(model), "_targets")
-    model, X, y = core_problem(model, X, y)
-    check_names(model, name)
-    is_classifier |= hasattr(model, "strata")
-    values = (
-        np.mean(hyperparameters(model)[name].value) * np.logspace(-3, 3, 13)
-        if values is None
-        else values
-    )
-    y, errors = np.asarray(y), []
-
-    def error(found: np.ndarray) -> float:
-        actual, found = (part[~np.isnan(found.reshape(len(y), -1)).any(1)] for part in (y, found))
-        if not is_classifier:
-            return float(np.sqrt(np.mean((found.reshape(actual.shape) - actual) ** 2)))
-        if y.shape[1:] not in ((), (1,)):
-            return float(np.mean(found.argmax(1) != actual.argmax(1)))
-        return float(np.mean(votes(found, codes(y).max() + 1).argmax(1) != codes(actual.ravel())))
-
+    model, X, y, weight = core_problem(model, X, y)
+    own = hyperparameters(model)[check_names(model, name)[0]].value
+    centre = gmean(own) if np.ndim(own) else own
+    values = centre * np.logspace(-3, 3, 13) if values is None else values
+    measure = _error_rate if is_classifier or hasattr(model, "strata") else _rmse
+    y, training, held_out = np.asarray(y), [], []
     for value in values:
-        changed = replace(model, {name: np.asarray(value, float)})
-        fitted = changed.fit(X, y)
-        trained = getattr(fitted, "decision_function", fitted.predict)(X)
-        errors.append(
-            [error(np.asarray(found)) for found in (trained, cv_predict(changed, X, y, cv))]
-        )
-    ax, (training, held_out) = (
-        axes(ax, name, "error rate" if is_classifier else "RMSE"),
-        np.transpose(errors),
-    )
+        changed = replace(model, {name: np.asarray(value * (own / centre if own.ndim else 1.0))})
+        fitted = changed.fit(X, y, weight)
+        training.append(measure(y, getattr(fitted, "decision_function", fitted.predict)(X)))
+        found = np.asarray(cv_predict(changed, X, y, cv, sample_weight=weight))
+        is_tested = ~np.isnan(found.reshape(len(y), -1)).any(1)
+        held_out.append(measure(y[is_tested], found[is_tested]))
+    ax = axes(ax, name, "RMSE" if measure is _rmse else "error rate")
     ax.semilogx(values, training, "s--", color=BLUE, markersize=4, label="training")
     ax.semilogx(values, held_out, "o-", color=RED, markersize=4, label="held out")
     ax.legend(fontsize="small")
     return ax
+
+
+def _rmse(y: np.ndarray, found: Numbers) -> float:
+    return float(np.sqrt(np.mean((np.reshape(found, y.shape) - y) ** 2)))
+
+
+def _error_rate(y: np.ndarray, decision: Numbers) -> float:
+    """From a value for each class if y has a column for each, and otherwise for each pair."""
+    decision = np.asarray(decision).reshape(len(y), -1)
+    if y[0].size > 1:
+        return float(np.mean(decision.argmax(1) != y.argmax(1)))
+    classes = int(np.sqrt(2 * decision.shape[1])) + 1
+    return float(np.mean(votes(decision, classes).argmax(1) != codes(y.ravel())))
 
 
 def relevance(

@@ -44,12 +44,9 @@ def transformed(subject: Any, X: Any) -> np.ndarray:
 
 def kernel_of(subject: Any, X: np.ndarray) -> Kernel:
     """The subject's kernel. An estimator that is not fitted finds its default gamma from X."""
-    step = last_step(subject)
-    kernel = (
-        step._current_kernel(X)
-        if hasattr(step, "_current_kernel")
-        else getattr(step, "kernel", step)
-    )
+    kernel = step = last_step(subject)
+    if not isinstance(step, Kernel):
+        kernel = step._current_kernel(X) if is_estimator(step) else getattr(step, "kernel", None)
     if not isinstance(kernel, Kernel):
         raise TypeError(f"{subject!r} has no kernel that jaxkern evaluates.")
     return kernel
@@ -60,21 +57,24 @@ def like(X: Any, rows: np.ndarray) -> Any:
     return type(X)(rows, columns=X.columns) if hasattr(X, "columns") else rows
 
 
-def core_problem(subject: Any, X: Any, y: Any) -> tuple[Any, np.ndarray, np.ndarray]:
-    """A core model with the subject's hyperparameters, and the X and y that it takes."""
-    if isinstance(subject, TuningResult):
-        return subject.model, X, y
+def predictor(subject: Any) -> Any:
+    """What has the subject's `predict`."""
+    return subject.fitted if isinstance(subject, TuningResult) else subject
+
+
+def core_problem(subject: Any, X: Any, y: Any) -> tuple[Any, Any, Any, Any]:
+    """A core model with the subject's hyperparameters, and the X, y and weights that it takes."""
     if isinstance(subject, Expansion):
         raise TypeError("A fit cannot be refitted. Pass its model, or a tuning result.")
     if not is_estimator(subject):
-        return subject, X, y
-    step, subject = last_step(subject), unwrapped(subject)
+        return subject.model if isinstance(subject, TuningResult) else subject, X, y, None
+    step, subject, weight = last_step(subject), unwrapped(subject), None
     if not hasattr(step, "_core"):
         raise TypeError(f"This plot needs a kernel ridge or an SVM, not {step!r}.")
     if hasattr(subject, "transformer_"):
         y = subject.transformer_.transform(np.reshape(y, (len(y), -1))).reshape(np.shape(y))
     if hasattr(step, "_targets"):
-        classes, labels = np.unique(y, return_inverse=True)
-        y = step._targets(labels, len(classes))
+        classes, labels = np.unique(y := np.ravel(y), return_inverse=True)
+        y, weight = step._targets(labels, len(classes)), step._class_weights(y, classes)[labels]
     model, rows = step._core(transformed(subject, X))
-    return model, rows, np.asarray(y, float)
+    return model, rows, np.asarray(y, float), weight

@@ -11,6 +11,7 @@ from jaxkern.selection.space import Space
 _MEMORY = 20
 _LONGEST_STEP = 2.5
 _PATIENCE = 4
+_TREND = 4
 _DECADE = np.log(10)
 
 
@@ -96,6 +97,24 @@ def lbfgs(
             rise = max(trial.merit - current.merit - slope, np.finfo(float).tiny)
             radius = np.abs(step).max() * np.clip(-slope / (2 * rise), 0.2, 0.5)
     return False
+
+
+def leap(evaluate: Evaluate, trials: list[Trial], space: Space, tol: float) -> None:
+    """Take long steps down the mean of the best trials' gradients, for as long as they gain.
+
+    On a jagged loss, one gradient may promise nothing where the trend still falls.
+
+    Args:
+        trials: Those so far, which `evaluate` extends.
+    """
+    while True:
+        best, *others = sorted(trials, key=lambda trial: trial.merit)[:_TREND]
+        trend = best._replace(gradient=np.mean([trial.gradient for trial in (best, *others)], 0))
+        step = _feasible_direction(trend, [], space)
+        if -trend.gradient @ step <= 2 * tol:
+            return
+        if not evaluate(space.clip(best.point + step)).merit < best.merit - tol:
+            return
 
 
 def _feasible_direction(current: Trial, curvature: Curvature, space: Space) -> np.ndarray:

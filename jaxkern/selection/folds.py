@@ -13,6 +13,8 @@ from jaxkern.precision import Numbers, is_traced, namespace
 Splits: TypeAlias = list[tuple[Numbers, Numbers]]
 
 DEFAULT_FOLDS = 5
+SMALLEST_CLASS = 25
+"""A subsample keeps this many rows of each class, if it has them."""
 PADDING = 2**30
 """The index that fills a fold up to the common size."""
 
@@ -117,6 +119,16 @@ def subsample(strata: np.ndarray, share: float, least: float, seed: int) -> np.n
     order = order[np.argsort(strata[order], stable=True)]
     rank = np.argsort(order) - (sizes.cumsum() - sizes)[strata]
     return rank < np.maximum(sizes * share, least).round()[strata]
+
+
+def search_sample(strata: np.ndarray, splits: Splits | None, rows: float, seed: int) -> np.ndarray:
+    """A mask of about `rows` rows to search on. Small test folds stay whole."""
+    kept = subsample(strata, rows / len(strata), SMALLEST_CLASS, seed)
+    for _, test in splits or []:
+        least = rows / (2 * len(splits or []))
+        if kept[test].sum() < least:
+            kept[test] |= subsample(strata[test], least / len(test), 1, seed)
+    return kept
 
 
 def find_copies(X: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from jaxkern.inputs import pad_rows
 from jaxkern.models.gaussian_process import target_variance
 from jaxkern.precision import Numbers
 from jaxkern.selection.folds import PADDING, Folds, Splits
-from jaxkern.status import SolveError
+from jaxkern.status import SolveError, unless_failed
 
 Loss: TypeAlias = Callable[[Array, Array], Array]
 
@@ -212,7 +212,11 @@ class Validation(Objective):
                 name: values.take(fold[0], mode="clip") for name, values in per_row(model).items()
             }
             fitted = replace(model, own).fit(X, y, sample_weight=weight)
-            return fitted.predict(self._take(fold[1], self.weight)[0])
+            prediction = fitted.predict(self._take(fold[1], self.weight)[0])
+            # A loss has no `info` in which to admit an unfinished solve.
+            return (
+                unless_failed(prediction, fitted.info.ok) if hasattr(fitted, "info") else prediction
+            )
 
         # The checkpoint keeps the backward pass from holding a factor for each fold.
         return jax.lax.map(jax.checkpoint(refit) if is_many else refit, (train, test))
@@ -226,7 +230,7 @@ def explain_failure(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> Solv
         return error
     return SolveError(
         "The loss or its gradient is not finite. Check that each fold has training rows "
-        "of positive weight, that the problem is regularised enough for its precision, and that "
+        "of positive weight, that the problem is regularised enough for its solver, and that "
         "a custom kernel or loss and their derivatives are finite, also at x = z."
     )
 

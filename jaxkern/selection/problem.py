@@ -11,20 +11,19 @@ from jaxtyping import Array
 
 from jaxkern.hyperparameters import per_row
 from jaxkern.selection.folds import (
+    SMALLEST_CLASS,
     Splits,
     distinct_rows,
     find_copies,
     make_splits,
     merge_copies,
     restrict,
+    search_sample,
     strata_of,
     subsample,
 )
 from jaxkern.selection.losses import cv_loss, loo_loss, loo_splits, marginal_loss
 from jaxkern.selection.objectives import Custom, Loss, Marginal, Objective, Validation
-
-SMALLEST_CLASS = 25
-"""A subsample keeps this many rows of each class, if it has them."""
 
 _SMALLEST_STAGE = 200
 # With fewer rows, the exact gradient costs about as little as a sketched one.
@@ -148,18 +147,17 @@ class Problem:
     def limited(self, max_rows: int | None, seed: int) -> "Problem":
         """The problem on a subsample, if it has more rows than a search should take."""
         most = search_rows(getattr(self.model, "search_rows", np.inf), max_rows)
-        return (
-            self.subset(self._sample(most, seed))
-            if self.rows > most and self._is_divisible
-            else self
-        )
+        if self.rows <= most or not self._is_divisible:
+            return self
+        return self.subset(search_sample(self._strata, self.splits, most, seed))
 
     def stages(self, seed: int, sketch: bool) -> list[Stage]:
         """Nested subsamples, then all rows. A step on half of the rows costs an eighth."""
         stages, rows = [self.stage(sketch)], self.rows // 2 if self._is_divisible else 0
         whole = stages[0].objective
         while rows >= _SMALLEST_STAGE:
-            part = self.subset(kept := self._sample(rows, seed))
+            least = SMALLEST_CLASS * len(self.X) / self.rows
+            part = self.subset(kept := subsample(self._strata, rows / self.rows, least, seed))
             if part.splits == [] or part.rows > 0.7 * stages[0].rows:
                 break
             if isinstance(whole, Validation) and whole.is_iterative and whole.folds:
@@ -176,10 +174,10 @@ class Problem:
         """A custom objective may rely on the row numbers."""
         return self.custom is None and not per_row(self.model)
 
-    def _sample(self, rows: float, seed: int) -> np.ndarray:
+    @property
+    def _strata(self) -> np.ndarray:
         strata = strata_of(self.model, self.y)
-        strata = np.zeros(len(self.X), int) if strata is None else strata
-        return subsample(strata, rows / self.rows, SMALLEST_CLASS * len(self.X) / self.rows, seed)
+        return np.zeros(len(self.X), int) if strata is None else strata
 
 
 def search_rows(default: float, max_rows: Any) -> float:

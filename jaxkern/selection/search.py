@@ -35,6 +35,7 @@ from jaxkern.selection.space import Bounds, Space
 _PULL = 2.0
 # An SVM's loss is only piecewise smooth, and a shorter step measures its kinks, not its curvature.
 _KINK_STEP = 0.5
+_CHEAP_ROWS = 2000
 # A tighter tolerance than this needs exact gradients.
 _SKETCH_TOLERANCE = 1e-4
 
@@ -83,6 +84,7 @@ class _Candidate:
     best: Trial | None = None
     point: Point | None = None
     curvature: descent.Curvature = dataclasses.field(default_factory=list)
+    trials: list[Trial] = dataclasses.field(default_factory=list)
     starts: Numbers = None
     has_signal: bool = False
     converged: bool = False
@@ -93,7 +95,7 @@ class _Candidate:
 
     def follows(self, other: "_Candidate") -> bool:
         """Whether both are one model, and have found the same minimum."""
-        return other.number == self.number and self.merit - other.merit < 1e-3
+        return other.number == self.number and self.merit - other.merit < 2e-3
 
 
 class _Stopped(Exception):
@@ -176,8 +178,12 @@ class Search:
         """The best candidate, with its best point on all rows."""
         make_room_for_code()
         field = [_Candidate(*numbered) for numbered in enumerate(self._spaces)]
-        if self._problem.is_marginal:  # It has many minima, and the given values may know better.
-            field += [_Candidate(one.number, one.space, scans=False) for one in field]
+        # A likelihood has many minima, and the given values may know better. They join on as many
+        # rows as are cheap, since a small subsample would mistake their fine structure for noise.
+        given = [
+            _Candidate(one.number, one.space, False) for one in field if self._problem.is_marginal
+        ]
+        joining = [self._stages[0], *(s for s in self._stages[:-1] if s.rows <= _CHEAP_ROWS)][-1]
         # A first call is mostly compilation, so that of later stages overlaps the earlier ones.
         compiled = [self._compiler.submit(_compile, field[0].space, s) for s in self._stages[1:]]
         for stage, ready in zip(self._stages, [None, *compiled], strict=True):
@@ -186,6 +192,7 @@ class Search:
             is_last = stage is self._stages[-1]
             if self._is_stopped and not is_last:
                 continue
+            field += given if stage is joining else []
             for candidate in field[:1] if self._is_stopped else field:
                 with contextlib.suppress(_Stopped):
                     self._advance(candidate, stage)
@@ -207,6 +214,7 @@ class Search:
         evaluate = functools.partial(self._evaluate, candidate, stage)
         is_kinked = stage.objective.is_iterative
         candidate.best = candidate.point = candidate.starts = None
+        candidate.trials.clear()
         if is_kinked:
             candidate.curvature[:] = [
                 pair for pair in candidate.curvature if np.abs(pair[0]).max() > _KINK_STEP / 2
@@ -239,6 +247,8 @@ class Search:
             candidate.converged = descent.lbfgs(
                 evaluate, start, space, candidate.curvature, tol, steps, is_kinked * _KINK_STEP
             )
+            if is_kinked and candidate.converged and stage is self._stages[-1]:
+                descent.leap(evaluate, candidate.trials, space, tol)
         if stage is not self._stages[-1] and not candidate.has_signal and candidate.point:
             candidate.has_signal = stage.objective.shows_signal(*candidate.point[1:])
 
@@ -288,6 +298,7 @@ class Search:
             trial = Trial(point, merit + penalty, gradient / (unit or loss) + penalty_gradient)
             if stage is self._stages[-1]:
                 self.points.append(Point(model, loss, predictions))
+            candidate.trials.append(trial)
             if trial.merit < candidate.merit:
                 candidate.best, candidate.point = trial, Point(model, loss, predictions)
                 candidate.starts = starts

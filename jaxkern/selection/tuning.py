@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxkern.hardware import working_dtype
-from jaxkern.hyperparameters import check_names, check_values, replace
+from jaxkern.hyperparameters import check_names, check_values, names_under, per_row, replace
 from jaxkern.inputs import as_dataset
 from jaxkern.precision import Numbers, is_tracing, on_host
 from jaxkern.printing import Readable
@@ -108,17 +108,24 @@ def tune(
         )
         searched = problem.limited(max_rows, seed)
         search = Search(models, searched, options).run()
-        best, weights = search.best, {} if sample_weight is None else {"sample_weight": weight}
-        # A classifier answers in the type of its labels.
-        fitted = on_host(
-            best.model.fit(X, given if hasattr(best.model, "strata") else y, **weights)
+        model, weights = (
+            search.best.model,
+            {} if sample_weight is None else {"sample_weight": weight},
         )
+        # A classifier answers in the type of its labels.
+        fitted = on_host(model.fit(X, given if hasattr(model, "strata") else y, **weights))
+        is_held_out = problem.custom is None and not problem.is_marginal
+        if is_held_out and hasattr(model, "calibrated"):
+            pinned = {*names_under(models, fixed), *(bounds or ()), *per_row(model)}
+            if not pinned & {"amplitude", "noise"}:
+                model = model.calibrated(fitted, y, weight)
+                fitted = on_host(model.fit(X, y, **weights))
     if search.hit_step_limit:
         warnings.warn(search.message, ConvergenceWarning, stacklevel=2)
     rows = None if searched is problem else searched.rows
     message = search.message + (f" Searched on {rows:,} of the {len(X):,} rows." if rows else "")
     outcome = search.converged, search.at_bounds, message, rows
-    return TuningResult(best.model, fitted, best.loss, search.history, *outcome)
+    return TuningResult(model, fitted, search.best.loss, search.history, *outcome)
 
 
 def loss_surface(
@@ -128,6 +135,7 @@ def loss_surface(
     grid: Mapping[str, Iterable[Numbers]],
     *,
     sample_weight: Numbers = None,
+    max_rows: int | None = None,
     **objective: Any,
 ) -> np.ndarray:
     """The loss that `tune` minimises, with one axis for each name in `grid`, in its order.
@@ -136,6 +144,7 @@ def loss_surface(
 
     Args:
         grid: Values by hyperparameter name.
+        max_rows: As in `tune`.
         objective: `cv`, `groups`, `objective` and `loss`, as in `tune`.
     """
     names = check_names(model, grid)
@@ -145,7 +154,7 @@ def loss_surface(
         check_values(one)
     dataset = _host_dataset(X, y, sample_weight, None)
     with jax.enable_x64(True):
-        stage = Problem.of([model], dataset, **objective).stage()
+        stage = Problem.of([model], dataset, **objective).limited(max_rows, 0).stage()
         losses = [float(loss_of(stage.objective.prepared(one), one)) for one in models]
     return np.reshape(losses, [len(axis) for axis in axes])
 

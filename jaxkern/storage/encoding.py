@@ -80,7 +80,7 @@ class Encoder:
             return ["named", name]
         raise TypeError(
             f"Cannot save {value!r}. A kernel or a named function of your own can be saved once "
-            "you have passed it to jaxkern.register."
+            "you have passed it to jaxkern.register, under a name that nothing else took since."
         )
 
     def _array(self, value: Any) -> int:
@@ -100,7 +100,15 @@ class Encoder:
             self.networks.append(network)
         number = self._architectures.index(architecture)
         leaves = jax.tree.leaves_with_path(weights)
-        return ["network", number, {jax.tree_util.keystr(at): self._array(w) for at, w in leaves}]
+        arrays = {jax.tree_util.keystr(at): self._array(weight) for at, weight in leaves}
+        return ["network", number, arrays, _function_names(rest)]
+
+
+def _function_names(network: Any) -> dict[str, str]:
+    """Those of its activations, by which a template with the right shapes can still be wrong."""
+    leaves = jax.tree.leaves_with_path(network)
+    names = {jax.tree_util.keystr(at): getattr(leaf, "__name__", "") for at, leaf in leaves}
+    return {at: name for at, name in names.items() if name not in ("", "<lambda>")}
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -150,8 +158,10 @@ def decode(node: Any, arrays: Sequence[np.ndarray], networks: Sequence[Any]) -> 
             return lookup(name)
         case ["object", str(name), dict(fields)]:
             return _built(lookup(name), dict(zip(fields, each(fields.values()), strict=True)))
-        case ["network", int(number), dict(weights)]:
-            return _filled(networks[number:], {at: arrays[n] for at, n in weights.items()})
+        case ["network", int(number), dict(weights), dict(functions)]:
+            return _filled(
+                networks[number:], {at: arrays[n] for at, n in weights.items()}, functions
+            )
     raise ValueError(f"unknown entry {str(node)[:40]}")
 
 
@@ -170,14 +180,17 @@ def _built(kind: Any, fields: dict[str, Any]) -> Any:
     return built
 
 
-def _filled(templates: Sequence[Any], weights: dict[str, np.ndarray]) -> Any:
+def _filled(
+    templates: Sequence[Any], weights: dict[str, np.ndarray], functions: dict[str, str]
+) -> Any:
     """The first template, with these weights in place of its own."""
     own, rest = eqx.partition(templates[0] if templates else None, eqx.is_array)
     shapes = {jax.tree_util.keystr(at): leaf.shape for at, leaf in jax.tree.leaves_with_path(own)}
     saved = {at: weight.shape for at, weight in weights.items()}
-    if not templates or shapes != saved:
+    differs = any(functions.get(at, name) != name for at, name in _function_names(rest).items())
+    if not templates or shapes != saved or differs:
         raise UnknownTypeError(
             "The file holds a network's weights, but not its code. Pass load(path, like=...) a "
-            f"kernel or model whose network has the same arrays: {saved}."
+            f"kernel or model whose network has the same parts: {saved | functions}."
         )
     return eqx.combine(jax.tree.unflatten(jax.tree.structure(own), map(weights.get, shapes)), rest)

@@ -1,7 +1,6 @@
 """The classes and functions that a file may name. Nothing else is ever looked up or imported."""
 
 import functools
-from collections.abc import Hashable
 from typing import Any, TypeVar
 
 import jax
@@ -40,8 +39,6 @@ _CORE: dict[str, Any] = {
     "float": float,
 }
 _USERS: dict[str, Any] = {}
-# An older definition of a name, as a notebook leaves behind, can still be saved.
-_USER_NAMES: dict[Any, str] = {}
 
 
 def register(kind: T, name: str | None = None) -> T:
@@ -55,7 +52,7 @@ def register(kind: T, name: str | None = None) -> T:
     name = name or getattr(kind, "__name__", "")
     if not callable(kind) or name in ("", "<lambda>"):
         raise TypeError(f"register needs a class or a function, and a name for {kind!r}.")
-    _USERS[f"user.{name}"], _USER_NAMES[kind] = kind, f"user.{name}"
+    _USERS[f"user.{name}"] = kind
     return kind
 
 
@@ -69,12 +66,11 @@ def _estimators() -> dict[str, Any]:
 
 def name_of(kind: Any) -> str | None:
     """What files call a class or function, or None if it is not registered."""
-    if isinstance(kind, Hashable) and kind in _USER_NAMES:
-        return _USER_NAMES[kind]
     is_estimator = str(getattr(kind, "__module__", "")).startswith(
         ("sklearn.", "jaxkern.estimators.")
     )
     known = _estimators() if is_estimator else _CORE
+    known = known | _USERS
     return next((name for name, other in known.items() if other is kind), None)
 
 

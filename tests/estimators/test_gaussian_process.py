@@ -16,6 +16,10 @@ X, Y = wave(40)
 Z = wave(9, seed=1)[0]
 
 
+class OwnNoise(k.WhiteKernel):
+    pass
+
+
 def both(X, y, **params):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         kinds = GaussianProcessRegressor, gaussian_process.GaussianProcessRegressor
@@ -32,7 +36,11 @@ def both(X, y, **params):
             Y[:, None],
             {"alpha": np.linspace(0.1, 0.3, 40)},
         ),
-        (k.Matern(2, nu=3.3) + k.PairwiseKernel(0.2, metric="laplacian"), Y, {"alpha": 0.1}),
+        (
+            k.Matern(2, nu=3.3) + k.PairwiseKernel(0.2, metric="laplacian") + OwnNoise(0.3),
+            Y,
+            {"alpha": 0.1},
+        ),
     ],
 )
 def test_equals_scikit_learn_at_fixed_hyperparameters(kernel, y, params):

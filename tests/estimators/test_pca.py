@@ -40,3 +40,7 @@ def test_feature_names():
     frame = pd.DataFrame(X, columns=list("abc"))
     scores = KernelPCA(2).set_output(transform="pandas").fit_transform(frame)
     assert list(scores.columns) == ["kernelpca0", "kernelpca1"]
+
+
+def test_constant_rows_have_no_components():
+    assert KernelPCA().fit(np.ones((4, 3))).transform(Z).shape == (9, 0)

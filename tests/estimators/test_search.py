@@ -13,6 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import jaxkern as jk
 from jaxkern.estimators import GradientSearchCV, KernelRidge
+from tests.kernels.zoo import NETWORK
 from tests.oracles import wave
 
 X, y = wave(120)
@@ -163,3 +164,11 @@ def test_train_scores_and_a_scorer_without_weights():
         search.fit(X, y, sample_weight=np.linspace(1, 2, 120))
     found = search.cv_results_["mean_train_score"][search.best_index_]
     assert_allclose(found, search.best_estimator_.score(X, y))
+
+
+def test_network_inside_a_kernel():
+    X, y = wave(60, 5)
+    estimator = KernelRidge(kernel=jk.Warped(jk.RBF(), NETWORK))
+    with pytest.warns(UserWarning, match="max_steps"):
+        search = GradientSearchCV(estimator, max_steps=10).fit(X, y)
+    assert search.score(X, y) > estimator.fit(X, y).score(X, y)

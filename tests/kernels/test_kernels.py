@@ -139,3 +139,13 @@ def test_a_width_for_each_chosen_column():
     result = jk.tune(jk.Ridge(jk.Laplacian().on([0, 1]) + jk.Linear().on(3)), X, y, ard=True)
     useful, noise = result.model.kernel.k1.kernel.gamma
     assert useful > 5 * noise
+
+
+def test_many_tiles():
+    X, Z = wave(700)[0], wave(300, seed=1)[0]
+    assert_allclose(jk.RBF(0.3)(X), rbf(X, X, 0.3))
+    assert_allclose(jk.RBF(0.3)(Z, X), rbf(Z, X, 0.3))
+
+
+def test_period_gradient_on_a_grid(x64):
+    assert_gradient(lambda kernel: kernel([1.0], [0.03])[0, 0], jk.Periodic(period=0.1))

@@ -121,3 +121,14 @@ def test_float32():
 def test_errors_name_the_cause(action, message):
     with pytest.raises((ValueError, TypeError), match=message):
         action()
+
+
+def test_held_out_tuning_scales_the_error_bars():
+    model = jk.tune(jk.GaussianProcess(jk.RBF()), X, Y, cv=4).model
+    losses = [
+        jk.marginal_loss(
+            jk.GaussianProcess(model.kernel, s * model.noise, s * model.amplitude, model.mean), X, Y
+        )
+        for s in (1, 0.99, 1.01)
+    ]
+    assert np.argmin(losses) == 0

@@ -67,3 +67,11 @@ def test_tunes_with_an_objective_and_no_targets():
 def test_negative_eigenvalues_are_refused():
     with pytest.raises(jk.SolveError, match="not positive semi-definite"):
         jk.PCA(jk.Sigmoid(2, -1), 30).fit(wave(30)[0])
+
+
+def test_large_offset():
+    X = wave(30)[0]
+    shifted, expected = np.float32(1000 + X), jk.PCA(jk.Linear(), 2).fit(X).transform(X)
+    assert_allclose(jk.PCA(jk.Linear(), 2).fit(shifted).transform(shifted), expected, atol=3e-3)
+    with pytest.raises(jk.SolveError, match="swamps"):
+        jk.PCA(jk.Polynomial(1), 2).fit(shifted)

@@ -135,3 +135,29 @@ def test_gradient_memory_is_far_below_the_matrix(solver, x64):
     rows = jax.ShapeDtypeStruct((50_000, 3), np.float64)
     slope = jax.jit(jax.grad(lambda model, X: model.fit(X, X[:, 0]).predict(X[:1000]).sum()))
     assert slope.lower(ridge(solver), rows).compile().memory_analysis().temp_size_in_bytes < 2e8
+
+
+def test_unfinished_cg_is_no_loss_or_variance():
+    solver = jk.CG(max_steps=2)
+    with pytest.warns(jk.ConvergenceWarning), pytest.raises(jk.SolveError):
+        jk.cv_loss(ridge(solver), X, Y, 2)
+    with pytest.warns(jk.ConvergenceWarning), pytest.raises(jk.SolveError, match="CG did not"):
+        jk.GaussianProcess(jk.RBF(), 0.1, solver=solver).fit(X, Y).variance(Z)
+
+
+def test_cg_needs_only_the_regularised_matrix_to_be_definite():
+    dense, free = (jk.Ridge(jk.Sigmoid(2, -1), 100, solver=s).fit(X, Y) for s in (None, jk.CG()))
+    assert_allclose(free.coef, dense.coef, atol=1e-8)
+
+
+def test_tight_clusters_far_apart():
+    X = 0.1 * wave(120, 5)[0] + 1000 * (-1) ** np.arange(120)[:, None]
+    assert jk.check_psd(jk.RBF(0.01), X).is_psd
+    exact, full = (ridge(s, gamma=0.01).fit(X, Y).predict(X) for s in (None, jk.Nystrom(120)))
+    assert_allclose(full, exact, atol=1e-3)
+
+
+def test_subsample_keeps_a_small_validation_set_whole():
+    X, y = wave(3000)
+    result = jk.tune(ridge(None), X, y, cv=[(np.arange(2950), np.arange(2950, 3000))], max_rows=100)
+    assert result.rows == pytest.approx(150, abs=5)

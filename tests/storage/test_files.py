@@ -78,12 +78,12 @@ def test_interrupted_write_leaves_the_old_file(path, monkeypatch):
 
 
 def test_network_weights_go_into_the_template(path):
-    def kernel(seed, width=4):
-        return jk.Warped(jk.RBF(), eqx.nn.MLP(5, 2, width, 1, key=jax.random.key(seed)))
+    def kernel(seed, width=4, activation=jax.nn.relu):
+        return jk.Warped(jk.RBF(), eqx.nn.MLP(5, 2, width, 1, activation, key=jax.random.key(seed)))
 
     jk.save(path, saved := kernel(1) + kernel(2))
     assert_array_equal(jk.load(path, like=kernel(3))(X), saved(X))
-    for like in (None, kernel(3, width=5)):
+    for like in (None, kernel(3, width=5), kernel(3, activation=jax.nn.gelu)):
         with pytest.raises(ValueError, match="like="):
             jk.load(path, like=like)
 
