@@ -141,10 +141,10 @@ def make_room_for_code() -> None:
     crash in the compiler.
     """
     if sys.platform == "linux" and on_cpu():
-        _check_mappings(len(get_backend().live_executables()))
+        _check_mappings(len(get_backend().live_executables()) // 8)
 
 
-@functools.lru_cache(maxsize=1)  # Counting is slow, and needed only after a compilation.
+@functools.lru_cache(maxsize=1)  # Counting is slow, and needed only after some compilations.
 def _check_mappings(executables: int) -> None:
     if Path("/proc/self/maps").read_bytes().count(b"\n") > _MOST_MAPPINGS:
         jax.clear_caches()

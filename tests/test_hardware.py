@@ -22,7 +22,7 @@ def test_size_classes_are_stable_and_tight():
 def test_compiled_code_is_dropped_near_the_mapping_limit(monkeypatch):
     monkeypatch.setattr(hardware, "_MOST_MAPPINGS", 0)
     counts = []
-    for rows in range(2, 12):
-        jk.RBF()(wave(rows)[0])
+    for rows in range(2, 32):
+        jk.RBF().diag(wave(rows)[0])
         counts.append(len(get_backend().live_executables()))
-    assert counts[-1] <= counts[0] + 2
+    assert counts[-1] <= counts[0] + 10

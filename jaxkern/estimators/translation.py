@@ -95,6 +95,9 @@ class Power(Kernel):
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.kernel.gram(X, Z) ** self.exponent
 
+    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
+        return self.kernel.gram_diagonal(X) ** self.exponent
+
 
 class _Hashed:
     """scikit-learn's kernels have no hash, which a static field needs."""

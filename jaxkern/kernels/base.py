@@ -218,6 +218,9 @@ class Sum(Kernel):
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.k1.gram(X, Z) + self.k2.gram(X, Z)
 
+    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
+        return self.k1.gram_diagonal(X) + self.k2.gram_diagonal(X)
+
 
 class Product(Kernel):
     """``k1(x, z) k2(x, z)``, which `k1 * k2` builds."""
@@ -233,6 +236,9 @@ class Product(Kernel):
 
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
         return self.k1.gram(X, Z) * self.k2.gram(X, Z)
+
+    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
+        return self.k1.gram_diagonal(X) * self.k2.gram_diagonal(X)
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """A constant factor starts where it scales the other one to unit size."""

@@ -7,7 +7,7 @@ from sklearn.gaussian_process import kernels as gp
 
 import jaxkern as jk
 from tests.kernels.zoo import NETWORK, Cauchy
-from tests.oracles import rbf, wave
+from tests.oracles import assert_gradient, rbf, wave
 
 
 @pytest.mark.parametrize("features", [2, 10])

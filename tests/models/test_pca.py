@@ -38,14 +38,14 @@ def test_integer_weights_equal_repeated_rows():
     assert_allclose(abs(found.transform(Z)), abs(expected.transform(Z)), atol=1e-10)
 
 
-@pytest.mark.parametrize(("rows", "solver"), [(30, None), (300, None), (60, jk.Nystrom(15))])
+@pytest.mark.parametrize(("rows", "solver"), [(30, None), (300, None), (60, jk.Nystrom(8))])
 def test_gradient_with_ties_among_discarded_eigenvalues(rows, solver, x64):
     def function(arguments):
         fitted = jk.PCA(arguments[0], 2, solver).fit(arguments[1])
         return jnp.sin(fitted.transform(Z)).sum() + jnp.log(fitted.eigenvalues).sum()
 
-    X = wave(rows // 2)[0] * [1, 2, 3]
-    assert_gradient(function, (jk.Polynomial(2, 0.1), np.vstack([X, X])), 1e-4, 1e-4)
+    # The kernel has rank 10, so all other eigenvalues tie at zero.
+    assert_gradient(function, (jk.Polynomial(2, 0.1), wave(rows)[0] * [1, 2, 3]), 1e-4)
 
 
 def test_float32_under_vmap():
