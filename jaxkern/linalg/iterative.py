@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.low_rank import Basis, choose_centers, moments
-from jaxkern.linalg.products import kernel_product
+from jaxkern.linalg.products import kernel_product, symmetric_product
 from jaxkern.linalg.regularised import System
 from jaxkern.precision import is_tracing, matmul
 from jaxkern.status import Status
@@ -73,6 +73,10 @@ class _Iterate(NamedTuple):
     size: Array
 
 
+def _times(system: System, V: Array) -> Array:
+    return symmetric_product(system.kernel, system.X, V) + system.noise[:, None] * V
+
+
 def _size(system: System, R: Array) -> Array:
     """Each column's norm, with rows counted by their weights."""
     return jnp.linalg.norm(R * jnp.sqrt(system.noise.min() / system.noise)[:, None], axis=0)
@@ -81,7 +85,7 @@ def _size(system: System, R: Array) -> Array:
 @eqx.filter_jit
 def _restart(system: System, B: Array, x: Array, steps: Array) -> _Iterate:
     """From the true residual. Rows that are left out are solved outright."""
-    is_out, residual = _is_left_out(system)[:, None], B - system.times(x)
+    is_out, residual = _is_left_out(system)[:, None], B - _times(system, x)
     x = jnp.where(is_out, x + residual / system.noise[:, None], x)
     residual, zeros = jnp.where(is_out, 0, residual), jnp.zeros_like(x)
     return _Iterate(x, residual, zeros, zeros, zeros[0], steps, _size(system, residual))
@@ -96,7 +100,7 @@ def _step(system: System, inverse: Preconditioner, state: _Iterate) -> _Iterate:
     # Polak and Ribière's form forgives rounding in the preconditioner.
     turn = _ratio((z * (r - state.last_residual)).sum(0), state.product)
     direction, product = z + turn[None] * state.direction, (z * r).sum(0)
-    image = jnp.where(is_out, 0, system.times(direction))
+    image = jnp.where(is_out, 0, _times(system, direction))
     curvature = (direction * image).sum(0)
     length = _ratio(product, jnp.where(curvature < 0, jnp.nan, curvature))[None]
     x, residual = state.x + length * direction, r - length * image

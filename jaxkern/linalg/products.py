@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxkern.hardware import block_rows
+from jaxkern.hardware import block_rows, stream_rows
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.devices import device_count, map_blocks, summed_over_devices
@@ -44,6 +44,32 @@ def _rows_product(terms: tuple[Kernel, Array, Array], rows: Array) -> Array:
     if len(centres) == 1:
         return term((centres[0], weights[0]))
     return lax.map(term, (centres, weights)).sum(0)
+
+
+def symmetric_product(kernel: Kernel, X: Float[Array, "n d"], V: Float[Array, "n t"]) -> Array:
+    """``kernel(X) @ V`` from half of the kernel's values, and with no reverse-mode derivative."""
+    count = -(-len(X) // stream_rows())
+    width = -(-len(X) // count)
+    parts = pad_rows(X, count * width).reshape(count, width, -1)
+    weights = pad_rows(V, count * width, 0).reshape(count, width, -1).mT
+    product = summed_over_devices(partial(_tile_rows, device_count()), kernel, parts, weights)
+    return product.mT.reshape(-1, V.shape[1])[: len(X)]
+
+
+def _tile_rows(stride: int, first: Numbers, kernel: Kernel, parts: Array, weights: Array) -> Array:
+    """What every `stride`-th row of lower tiles adds, with its mirror image."""
+
+    def row(step: Array, total: Array) -> Array:
+        i = first + stride * step
+
+        def add(j: Array, total: Array) -> Array:
+            tile = kernel.gram(parts[i], parts[j])
+            total = total.at[i].add(matmul(weights[j], tile.T))
+            return total.at[j].add((i != j) * matmul(weights[i], tile))
+
+        return lax.fori_loop(0, i + 1, add, total)
+
+    return lax.fori_loop(0, -((first - len(parts)) // stride), row, jnp.zeros_like(weights))
 
 
 def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:
