@@ -35,10 +35,8 @@ def gaussian_processes(library):
     first, _ = fresh(marginal_gradient, *data)
     seconds, (loss, _) = warm(marginal_gradient, *data)
     peer_seconds, (likelihood, _) = warm(gpjax_gradient, "conjugate_mll", *data)
-    times, check = (
-        (seconds, peer_seconds, peer_seconds / seconds, first),
-        f"{float(loss) / -float(likelihood) - 1:.0e}",
-    )
+    times = (seconds, peer_seconds, peer_seconds / seconds, first)
+    check = f"{float(loss) / -float(likelihood) - 1:.0e}"
     table.add("likelihood and gradient, 4,096 rows", "GPJax", *times, check)
 
     kernel = 1.0 * gp.RBF(np.ones(10)) + gp.WhiteKernel()
@@ -55,10 +53,8 @@ def gaussian_processes(library):
     (seconds, found), (peer_seconds, expected) = (
         warm(m.predict, queries, True) for m in (ours, peer)
     )
-    times, check = (
-        (seconds, peer_seconds, peer_seconds / seconds, first),
-        f"{np.abs(np.subtract(found, expected)).max():.0e}",
-    )
+    times = (seconds, peer_seconds, peer_seconds / seconds, first)
+    check = f"{np.abs(np.subtract(found, expected)).max():.0e}"
     table.add("mean and deviation, 20,000 queries", "scikit-learn", *times, check)
 
 

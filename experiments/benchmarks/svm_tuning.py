@@ -33,10 +33,8 @@ def _ours(name, **options):
 def _race(name, split):
     """Seconds and test error, for the grid on the peer that fits faster at C=10, and for ours."""
     X, y, X_test, y_test = split
-    scaled, error = (
-        split.standardised()[:2],
-        zero_one_loss if name == "SVC" else root_mean_squared_error,
-    )
+    scaled = split.standardised()[:2]
+    error = zero_one_loss if name == "SVC" else root_mean_squared_error
     peer = min(peers(name, C=10).values(), key=lambda p: best_of_some(clone(p).fit, *scaled)[0])
     grid_seconds, grid = once(GridSearchCV(_pipeline(peer), GRIDS[name], cv=5, n_jobs=2).fit, X, y)
     seconds, ours = warm(_ours(name).fit, X, y, budget=0)

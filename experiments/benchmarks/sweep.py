@@ -73,10 +73,8 @@ def _rows_of(name, rows, features, outputs, kernel):
         if key not in ("probability", "cache_size")
     }
     ours, core = getattr(estimators, name)(**shared), CORE[name](jk.RBF(1 / features))
-    fitted, method = (
-        core.fit(X, y) if kernel == "rbf" else None,
-        "transform" if "PCA" in name else "predict",
-    )
+    fitted = core.fit(X, y) if kernel == "rbf" else None
+    method = "transform" if "PCA" in name else "predict"
     operations = [("fit", "fit", core, (X, y)), (method, method, fitted, (X[:5000],))]
     operations += [(f"{method} one row", method, fitted, (X[:1],))] * (rows == 200)
     for label, attribute, inner, arguments in operations:

@@ -1,4 +1,4 @@
-"""A network inside a kernel learns where the target jumps, through the leave-one-out loss."""
+"""A network inside a kernel learns where the target is busy, through the leave-one-out loss."""
 
 import equinox as eqx
 import jax
@@ -9,10 +9,10 @@ import jaxkern as jk
 from experiments.lessons import panels, run
 
 
-def steps(rows, seed):
+def burst(rows, seed):
     rng = np.random.default_rng(seed)
     x = rng.uniform(-2, 2, rows)
-    return x, np.where(x < -0.6, -1, np.where(x < 0.8, 1, 0)) + 0.08 * rng.normal(size=rows)
+    return x, np.sin(8 * np.tanh(4 * x)) + 0.15 * rng.normal(size=rows)
 
 
 def trained(model, x, y, count):
@@ -34,10 +34,10 @@ def trained(model, x, y, count):
 
 
 def lesson(small):
-    (x, y), (x_test, y_test) = steps(200, 0), steps(2000, 1)
+    (x, y), (x_test, y_test) = burst(200, 0), burst(2000, 1)
     plain = jk.tune(jk.Ridge(jk.RBF()), x, y)
     network = eqx.nn.MLP(1, 1, 16, 2, jax.nn.tanh, key=jax.random.key(0))
-    start = jk.Ridge(jk.Warped(jk.RBF(10), network), alpha=0.1)
+    start = jk.Ridge(jk.Warped(jk.RBF(100), network), alpha=0.1)
     deep, losses = trained(start, x, y, 10 if small else 600)
 
     figure, (left, middle, right) = panels(1, 3, (4, 3.2))
@@ -48,9 +48,9 @@ def lesson(small):
         title = f"{name}: test RMSE {np.sqrt(np.mean((fitted.predict(x_test) - y_test) ** 2)):.3f}"
         print(title)
         jk.plot.regression(fitted, x, y, ax=ax).set(title=title, ylim=(-1.6, 1.6))
-    right.semilogy(losses, color=jk.plot.COLOURS[0], label="RBF on a network")
+    right.plot(losses, color=jk.plot.COLOURS[0], label="RBF on a network")
     right.axhline(plain.loss, color=jk.plot.COLOURS[1], linestyle="--", label="tuned RBF")
-    right.set(xlabel="Adam step", ylabel="leave-one-out loss")
+    right.set(xlabel="Adam step", ylabel="leave-one-out loss", ylim=(0, 3 * plain.loss))
     right.legend(fontsize="small")
     return figure
 

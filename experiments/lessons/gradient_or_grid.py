@@ -57,7 +57,7 @@ def by_gradient(X, y, ard):
 
 def lesson(small):
     rows = 150 if small else 1500
-    X, y = (scale(part) for part in make_friedman1(2 * rows, noise=1.0, random_state=0))
+    X, y = (scale(part) for part in make_friedman1(2 * rows, 6, noise=1.0, random_state=0))
     (X, X_test), (y, y_test) = np.split(X, 2), np.split(y, 2)
     result, descent = by_gradient(X, y, ard=False)
     logs = {
@@ -77,9 +77,9 @@ def lesson(small):
         race.plot(log[-1][0], errors[-1], "o", color=shade)
         print(f"{name}: test RMSE {errors[-1]:.3f} after {log[-1][0]:.2f} s")
     race.set(xscale="log", xlabel="seconds", ylabel="test RMSE")
-    race.legend(fontsize="small")
+    race.legend(fontsize="small", ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     points = 3 if small else 15
-    grid = {"kernel__gamma": np.logspace(-3, 0, points), "alpha": np.logspace(-6, 1, points)}
+    grid = {"kernel__gamma": np.logspace(-3, 0, points), "alpha": np.logspace(-8, 1, points)}
     jk.plot.cv_surface(result, X, y, grid, ax=surface).set(xlabel="γ", ylabel="λ")
     return figure
 

@@ -16,7 +16,7 @@ def lesson(small):
     X, y = make_blobs(45, centers=[(-1, -0.5), (1, -0.5), (0, 1)], cluster_std=0.4, random_state=0)
     kernels = {
         "linear": jk.Linear(),
-        "cubic": jk.Polynomial(3),
+        "cubic": jk.Polynomial(3, gamma=0.2),
         "RBF": jk.RBF(),
         "−‖x − z‖²": NegativeDistance(),
         "tanh(2 x·z − 1)": jk.Sigmoid(2, -1),

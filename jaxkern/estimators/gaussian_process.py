@@ -129,13 +129,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
         """Draws on the rows of X, with a last axis for the draw."""
-        draw, (mean, cov) = (
-            check_random_state(random_state).multivariate_normal,
-            self.predict(X, return_cov=True),
-        )
-        targets = zip(
-            mean.reshape(len(mean), -1).T, np.atleast_3d(cov).transpose(2, 0, 1), strict=True
-        )
+        draw = check_random_state(random_state).multivariate_normal
+        mean, cov = self.predict(X, return_cov=True)
+        targets = zip(mean.reshape(len(mean), -1).T, np.atleast_3d(cov).T, strict=True)
         draws = np.stack([draw(*target, n_samples).T for target in targets], axis=1)
         return draws.reshape(*mean.shape, n_samples)
 
@@ -222,15 +218,12 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
                 self.optimizer(loss, at, bounds=kernel.bounds) for at in [kernel.theta, *restarts]
             ]
             return kernel.clone_with_theta(min(ends, key=lambda end: end[1])[0])
-        limits = (
-            tuple(np.squeeze(side) for side in pairs.T) for pairs in free_bounds(kernel).values()
-        )
+        limits = [tuple(map(np.squeeze, pairs.T)) for pairs in free_bounds(kernel).values()]
         bounds = dict(zip(core_names(kernel), limits, strict=True))
         fixed = [name for name in hyperparameters(self._model(kernel)) if name not in bounds]
-        best = self._search([kernel, *map(kernel.clone_with_theta, restarts)], bounds, fixed)
-        return kernel.clone_with_theta(
-            np.log(np.hstack([hyperparameters(best)[n].value for n in bounds]))
-        )
+        starts = [kernel, *map(kernel.clone_with_theta, restarts)]
+        best = hyperparameters(self._search(starts, bounds, fixed))
+        return kernel.clone_with_theta(np.log(np.hstack([best[name].value for name in bounds])))
 
     def _search(self, kernels: list[Any], bounds: dict[str, Any], fixed: list[str]) -> Any:
         models, X = [self._model(kernel) for kernel in kernels], self.X_train_

@@ -60,8 +60,8 @@ class Affine(DotProduct):
 
     sigma_0: Numbers = positive()
 
-    @property
-    def gamma(self) -> float:  # type: ignore[misc, override]
+    @property  # type: ignore[misc]
+    def gamma(self) -> float:  # type: ignore[override]
         return 1.0
 
     def profile(self, inner_product: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+import math
 from typing import Any
 
 import equinox as eqx
@@ -90,7 +91,7 @@ class Kernel(Tunable):
         """The matrix, from tiles that stay in cache. Without Z, only half of them are computed."""
         shape = len(X), len(X if Z is None else Z)
         require_memory(
-            np.prod(shape) * X.itemsize, f"A kernel matrix of shape {shape}", "Use fewer rows."
+            math.prod(shape) * X.itemsize, f"A kernel matrix of shape {shape}", "Use fewer rows."
         )
         matrix, left = np.empty(shape, X.dtype), _parts(X)
         right = left if Z is None else _parts(Z)

@@ -99,8 +99,8 @@ class LengthScaled(Stationary):
 
     length_scale: Numbers = positive(default=1.0, per_feature=True)
 
-    @property
-    def gamma(self) -> Numbers:  # type: ignore[misc, override]
+    @property  # type: ignore[misc]
+    def gamma(self) -> Numbers:  # type: ignore[override]
         return 0.5 / self.length_scale**2
 
     def _gammas(self, X: Array) -> Float[Array, " d"]:

@@ -52,21 +52,17 @@ def sum_blocks(function: Callable[..., T], constants: Any, size: int, *arrays: A
     """The sum of `function(constants, *block)` over blocks. The last array is padded with zeros."""
 
     def share(number: Any, constants: Any, blocks: list[Array]) -> T:
-        term, own = (
-            jax.checkpoint(functools.partial(function, constants)),
-            [part[number] for part in blocks],
-        )
-        zeros = jax.tree.map(
-            lambda like: jnp.zeros(like.shape, like.dtype),
-            jax.eval_shape(term, *(part[0] for part in own)),
-        )
-        return lax.scan(
-            lambda total, block: (jax.tree.map(jnp.add, total, term(*block)), None), zeros, own
-        )[0]
+        term = jax.checkpoint(functools.partial(function, constants))
 
-    return summed_over_devices(
-        share, constants, _cut(size, arrays, [*[None] * (len(arrays) - 1), 0])
-    )
+        def add(total: T, block: list[Array]) -> tuple[T, None]:
+            return jax.tree.map(jnp.add, total, term(*block)), None
+
+        own = [part[number] for part in blocks]
+        shapes = jax.eval_shape(term, *(part[0] for part in own))
+        return lax.scan(add, jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes), own)[0]
+
+    blocks = _cut(size, arrays, [*[None] * (len(arrays) - 1), 0])
+    return summed_over_devices(share, constants, blocks)
 
 
 def _cut(size: int, arrays: tuple[Array, ...], fills: list[Any]) -> list[Array]:
@@ -84,11 +80,9 @@ def _cut(size: int, arrays: tuple[Array, ...], fills: list[Any]) -> list[Array]:
 def _on_each(share: Callable[..., T], join: Callable[..., T], arguments: tuple[Any, ...]) -> T:
     if device_count() == 1:
         return share(0, *arguments)
-    axes, (arrays, rest), everywhere = (
-        _axes(),
-        eqx.partition(arguments, eqx.is_array),
-        PartitionSpec(),
-    )
+    axes = _axes()
+    (arrays, rest) = eqx.partition(arguments, eqx.is_array)
+    everywhere = PartitionSpec()
 
     def run(arrays: Any) -> T:
         return join(share(lax.axis_index(axes), *eqx.combine(arrays, rest)), axes)

@@ -66,10 +66,8 @@ class Basis(NamedTuple):
 
 @eqx.filter_jit
 def _basis(kernel: Kernel, centers: Array, used: Array) -> Basis:
-    K, unit = (
-        kernel.gram(centers, centers) * jnp.outer(used, used),
-        largest_diagonal(kernel, centers),
-    )
+    K = kernel.gram(centers, centers) * jnp.outer(used, used)
+    unit = largest_diagonal(kernel, centers)
     # Just above the rounding of K, which is all that a singular K needs. Far from the origin
     # that is more than a few ε, and `pair`, which takes exact differences, shows how much.
     error = jnp.abs(

@@ -83,10 +83,8 @@ class GaussianProcess(Tunable):
         terms, row_noise, factor = solver.run(_condition, self, solver, *padded)
         if not is_tracing():
             # A view, since the factor is large, and goes back to the device with each query.
-            (terms, row_noise), factor = (
-                on_host((terms, row_noise)),
-                jax.tree.map(np.asarray, factor),
-            )
+            (terms, row_noise) = on_host((terms, row_noise))
+            factor = jax.tree.map(np.asarray, factor)
             if not terms.info.is_usable:
                 noise, amplitude = float(np.min(self.noise)), float(self.amplitude)
                 raise diagnose(self.kernel, X, weight, "noise", noise, amplitude)

@@ -72,11 +72,10 @@ class Ridge(Tunable):
         """Solve for the coefficients. A failure raises `SolveError`, or gives NaN if traced."""
         check_values(self)
         X, y, weight = as_dataset(X, y, sample_weight)
-        centers, terms = (
-            self._fit_low_rank(X, y, weight)
-            if isinstance(self.solver, Nystrom)
-            else self._fit_exact(X, y, weight, exact_solver(self.solver, X))
-        )
+        if isinstance(self.solver, Nystrom):
+            centers, terms = self._fit_low_rank(X, y, weight, self.solver)
+        else:
+            centers, terms = self._fit_exact(X, y, weight, exact_solver(self.solver, X))
         if not is_tracing():
             centers, terms = on_host((centers, terms))
             if not terms.info.is_usable:
@@ -104,9 +103,8 @@ class Ridge(Tunable):
             return y - unless_failed(residual, fit.error <= MAX_ROUNDING_ERROR).reshape(y.shape)
         require_matrices(2.5, X, _LOW_RANK)
         system = self._system(X, weight)
-        return y - loo_residuals(system, centred, intercept=intercept, sketch=sketch).reshape(
-            y.shape
-        )
+        residual = loo_residuals(system, centred, intercept=intercept, sketch=sketch)
+        return y - residual.reshape(y.shape)
 
     def leave_out(self, X: Array, y: Array, weight: Array, folds: Int[Array, "k m"]) -> Array:
         """Each fold's predictions from the fit to all other rows, from one factorisation."""
@@ -148,14 +146,15 @@ class Ridge(Tunable):
                 return X.copy(), terms
         return X.copy(), solver.run(_solve, self, solver, *padded, X.dtype)
 
-    def _fit_low_rank(self, X: Numbers, y: Numbers, weight: Numbers) -> tuple[Numbers, Terms]:
+    def _fit_low_rank(
+        self, X: Numbers, y: Numbers, weight: Numbers, solver: Nystrom
+    ) -> tuple[Numbers, Terms]:
         Y = y.reshape(len(y), -1)
         offset = self._offset(Y, weight)
         centred = Y - offset[None]
-        fit, count = cast(self, X.dtype)._regression(self.solver, X, centred, weight)  # type: ignore[arg-type]
-        return on_host(fit.basis.centers)[:count], _low_rank_terms(
-            fit, offset, centred, weight
-        ).shaped(y)
+        fit, count = cast(self, X.dtype)._regression(solver, X, centred, weight)
+        terms = _low_rank_terms(fit, offset, centred, weight).shaped(y)
+        return on_host(fit.basis.centers)[:count], terms
 
     def _regression(
         self, solver: Nystrom, X: Numbers, Y: Numbers, weight: Numbers

@@ -118,10 +118,8 @@ class SupportVectorMachine(Tunable):
             if starts is not None:
                 duals = duals.started_near((starts[fold] * self._box()).astype(X.dtype))
             stacks.append(duals._replace(rows=train[duals.rows]))
-        duals, settings = (
-            Dual(*map(np.concatenate, zip(*stacks, strict=True))),
-            self._settings(X, stacks[0]),
-        )
+        duals = Dual(*map(np.concatenate, zip(*stacks, strict=True)))
+        settings = self._settings(X, stacks[0])
         found = solve_on_host(*self._source(X, y, _entries(duals)), duals, settings, False)
         place = np.maximum(is_used.cumsum() - 1, 0)
         return jax.tree.map(

@@ -32,53 +32,37 @@ def decision_boundary(
         ax.contourf(across, up, regions, np.arange(len(classes) + 1) - 0.5, cmap=shades, alpha=0.2)
     else:
         values = np.reshape(getattr(fit, "decision_function", fit.predict)(grid), up.shape)
-        reach = min(float(np.abs(values).max()), 2.0) or 1.0
-        image = ax.pcolormesh(
-            across, up, values, cmap=_SIGNED, vmin=-reach, vmax=reach, rasterized=True
-        )
-        levels = [
-            level
-            for level in (-1, 0, 1)
-            if values.min() < level < values.max() and (len(classes) or not level)
-        ]
-        styles = ["--" if level else "-" for level in levels]
-        ax.contour(
-            across,
-            up,
-            values,
-            levels,
-            colors="black",
-            linestyles=styles,
-            linewidths=[0.6 if level else 1.4 for level in levels],
-        )
+        image = _draw_values(ax, across, up, values, margins=len(classes) == 2)
         if colorbar:
             ax.figure.colorbar(image, ax=ax, label="decision value", extend="both")
-    labels = np.zeros(len(rows)) if y is None else np.ravel(y)
-    for number, name in enumerate(
-        np.union1d(classes, labels) if len(classes) and y is not None else np.unique(labels)
-    ):
-        style: dict[str, Any] = {
-            "color": colour(number),
-            "marker": MARKERS[number % len(MARKERS)],
-            "s": 12,
-        }
-        ax.scatter(
-            *rows[labels == name].T, linewidths=0, label=None if y is None else str(name), **style
-        )
-    rings = _support_vectors(fit, X, rows)
-    if len(rings):
-        ax.scatter(
-            rings[:, 0],
-            rings[:, 1],
-            s=48,
-            facecolors="none",
-            edgecolors="black",
-            linewidths=0.5,
-            label="support vector",
-        )
+    _draw_rows(ax, rows, y, classes)
+    if len(rings := _support_vectors(fit, X, rows)):
+        hollow: dict[str, Any] = {"facecolors": "none", "edgecolors": "black", "linewidths": 0.5}
+        ax.scatter(rings[:, 0], rings[:, 1], 48, label="support vector", **hollow)
     if len(rings) or y is not None:
         ax.legend(fontsize="x-small", loc="upper right")
     return ax
+
+
+def _draw_values(ax: Axes, across: Any, up: Any, values: np.ndarray, margins: bool) -> Any:
+    for level in (-1, 0, 1) if margins else (0,):
+        if values.min() < level < values.max():
+            dashes, width = ("--", 0.6) if level else ("-", 1.4)
+            ax.contour(across, up, values, [level], colors="k", linestyles=dashes, linewidths=width)
+    reach = min(float(np.abs(values).max()), 2.0) or 1.0
+    return ax.pcolormesh(across, up, values, cmap=_SIGNED, vmin=-reach, vmax=reach, rasterized=True)
+
+
+def _draw_rows(ax: Axes, rows: np.ndarray, y: Numbers, classes: np.ndarray) -> None:
+    if y is None:
+        ax.scatter(rows[:, 0], rows[:, 1], 12, GREY, linewidths=0)
+        return
+    # Each class keeps its region's colour, whichever of them are among these rows.
+    for number, name in enumerate(np.union1d(classes, y) if len(classes) else np.unique(y)):
+        own, marker = rows[np.ravel(y) == name], MARKERS[number % len(MARKERS)]
+        ax.scatter(
+            own[:, 0], own[:, 1], 16, colour(number), marker=marker, ec="w", lw=0.4, label=str(name)
+        )
 
 
 def _support_vectors(fit: Any, X: Any, rows: np.ndarray) -> np.ndarray:
@@ -101,10 +85,8 @@ def regression(
         bumps: Also draw each term ``coef[i] k(centers[i], ·)``, coloured by its sign.
     """
     column, fit, step = as_rows(X, features=1)[:, 0], predictor(fit), last_step(fit)
-    line, ax = (
-        padded_span(column, 400),
-        axes(ax, feature_labels(X, 1)[0], getattr(y, "name", None) or "y"),
-    )
+    line = padded_span(column, 400)
+    ax = axes(ax, feature_labels(X, 1)[0], getattr(y, "name", None) or "y")
     queries = like(X, line[:, None])
     if bumps:
         terms = _bumps(step, transformed(fit, queries))
@@ -118,11 +100,10 @@ def regression(
     if mean.size != len(line):
         raise ValueError(f"regression draws one target, but this fit has {mean[0].size}.")
     if hasattr(step, "variance") or hasattr(step, "sample_y"):
-        deviation = (
-            fit.predict(queries, return_std=True)[1]
-            if is_estimator(fit)
-            else np.sqrt(fit.variance(queries))
-        )
+        if is_estimator(fit):
+            _, deviation = fit.predict(queries, return_std=True)
+        else:
+            deviation = np.sqrt(fit.variance(queries))
         band = (mean.ravel() + side * np.asarray(deviation) for side in (-2, 2))
         ax.fill_between(line, *band, color=BLUE, alpha=0.2, linewidth=0, label="±2 deviations")
     if y is not None:

@@ -53,10 +53,8 @@ def cv_surface(
         grid = {name: values[name] * np.logspace(-2, 2, 13) for name in names[:2]}
     if len(grid) != 2:
         raise ValueError(f"A surface needs two hyperparameters that are numbers, not {[*grid]}.")
-    (first, second), losses = (
-        grid,
-        loss_surface(model, X, y, grid, sample_weight=weight, **objective),
-    )
+    (first, second) = grid
+    losses = loss_surface(model, X, y, grid, sample_weight=weight, **objective)
     ax, (low, high) = axes(ax, first, second), np.nanpercentile(losses, [0, 100])
     scale = LogNorm(low, high) if low > 0 else None
     spaced: Any = np.geomspace if scale else np.linspace

@@ -239,8 +239,10 @@ class Search:
             )
         else:
             # The first descent is cheap, and learns the curvature that later ones rely on.
-            # Those in between only point the way.
-            if carried is None and not is_kinked:
+            # Those in between only point the way, unless the last has a likelihood's tolerance.
+            if (carried is None and not is_kinked) or (
+                stage.objective.unit and stage is not self._stages[-1]
+            ):
                 tol /= 30
             elif stage is not self._stages[-1]:
                 tol *= 3

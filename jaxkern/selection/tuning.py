@@ -108,10 +108,8 @@ def tune(
         )
         searched = problem.limited(max_rows, seed)
         search = Search(models, searched, options).run()
-        model, weights = (
-            search.best.model,
-            {} if sample_weight is None else {"sample_weight": weight},
-        )
+        model = search.best.model
+        weights = {} if sample_weight is None else {"sample_weight": weight}
         # A classifier answers in the type of its labels.
         fitted = on_host(model.fit(X, given if hasattr(model, "strata") else y, **weights))
         is_held_out = problem.custom is None and not problem.is_marginal
