@@ -145,13 +145,20 @@ def test_nearby_sizes_and_other_hyperparameters_share_code(model, caplog):
         jk.Ridge(jk.RBF(), 1e-11, solver=jk.CG(1e-15, 10**9, rank=2)),
     ],
 )
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_endless_fit_can_be_interrupted(model):
-    (timer := threading.Timer(5, _thread.interrupt_main)).start()
+    def press_ctrl_c():
+        """Repeatedly, since Python drops an interrupt that lands in a garbage collector's hook."""
+        while not is_over.wait(5):
+            _thread.interrupt_main()
+
+    data, is_over = blobs(2000, spread=30 if hasattr(model, "C") else 1), threading.Event()
+    threading.Thread(target=press_ctrl_c).start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            model.fit(*blobs(2000, spread=30 if isinstance(model, jk.SVMClassifier) else 1))
+            model.fit(*data)
     finally:
-        timer.cancel()
+        is_over.set()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It sets a Linux memory limit.")

@@ -161,8 +161,8 @@ def test_errors_name_the_argument(action, message):
 
 
 def test_dense_solve_that_cannot_fit_is_refused():
-    with pytest.raises(MemoryError, match=r"2,000,000 rows needs \d+"):
-        MODEL.fit(np.zeros(2_000_000), np.zeros(2_000_000))
+    with pytest.raises(MemoryError, match=r"2,000,000 rows needs \d+.*solver=CG"):
+        jk.Ridge(jk.RBF(), solver=jk.Cholesky()).fit(np.zeros(2_000_000), np.zeros(2_000_000))
 
 
 def test_import_is_light():
