@@ -7,10 +7,8 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.test
 	$(BIN)/python experiments/demo.py
 
-# The tests spend their time compiling, which this flag shortens. OPTIMISE=3 is XLA's default.
-OPTIMISE ?= 0
 test: $(VENV)/.test
-	XLA_FLAGS=--xla_backend_optimization_level=$(OPTIMISE) $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
