@@ -1,6 +1,5 @@
 """The largest eigenpairs of a symmetric operator, with implicit derivatives."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -51,16 +50,18 @@ def top_eigenpairs(
         pairs, steps, residual = (values[:count], vectors[:, :count]), jnp.int32(1), 0 * noise
     pairs, residual = lax.stop_gradient((pairs, residual))
 
-    def conditions(pairs: Pairs) -> Pairs:
-        values, vectors = pairs
-        return (1 - (vectors * vectors).sum(0)) / 2, times(vectors) - vectors * values[None]
+    # The values ride on top of their vectors: JAX 0.10 cannot transpose a solve in which one of
+    # several right-hand sides is constant.
+    def conditions(stacked: Array) -> Array:
+        values, vectors = stacked[:1], stacked[1:]
+        return jnp.vstack([(1 - (vectors * vectors).sum(0)) / 2, times(vectors) - vectors * values])
 
-    def solve(_: Callable[[Pairs], Pairs], right: Pairs) -> Pairs:
-        return _solve_linearised(fast_times, pairs, right, noise)
+    def solve(_: Operator, right: Array) -> Array:
+        return jnp.vstack(_solve_linearised(fast_times, pairs, (right[0], right[1:]), noise))
 
     found = lax.custom_root(
         conditions,
-        pairs,
+        jnp.vstack(pairs),
         lambda _, known: known,
         lambda linearised, right: lax.custom_linear_solve(linearised, right, solve, symmetric=True),
     )
@@ -69,7 +70,7 @@ def top_eigenpairs(
         [Status.OVERFLOW.value, Status.STEP_LIMIT.value],
         Status.OK.value,
     )
-    return found, Info(status.astype(jnp.int32), steps, residual)
+    return (found[0], found[1:]), Info(status.astype(jnp.int32), steps, residual)
 
 
 def _eigh(matrix: Array) -> Pairs:
