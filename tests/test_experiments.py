@@ -1,12 +1,12 @@
+import json
 import pkgutil
 import runpy
 import sys
 from pathlib import Path
 
-import nbformat
 import pytest
 from matplotlib import image
-from nbclient import NotebookClient
+from matplotlib import pyplot as plt
 
 from experiments import lessons
 
@@ -25,13 +25,16 @@ def test_lesson_prints_and_draws(name, tmp_path, monkeypatch, capsys):
     assert image.imread(tmp_path / f"{name}.png").std() > 0.05
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_notebook_runs(tmp_path, monkeypatch):
-    root = Path(__file__).parents[1]
-    monkeypatch.setenv("PYTHONPATH", str(root))
-    monkeypatch.delenv("MPLBACKEND")
-    notebook = nbformat.read(root / "experiments" / "tour.ipynb", 4)
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    # A slider's function shows its picture, or its error, inside the widget.
-    text = nbformat.writes(notebook)
-    assert text.count('"image/png"') >= 6 and '"output_type": "error"' not in text
+def test_notebook_runs(monkeypatch):
+    def interact(**sliders):
+        """The real one would show an error inside its widget, and not raise it."""
+        return lambda function: function(**{name: bar.value for name, bar in sliders.items()})
+
+    monkeypatch.setattr("ipywidgets.interact", interact)
+    monkeypatch.setattr(plt, "show", lambda: None)
+    notebook = Path(__file__).parents[1] / "experiments" / "tour.ipynb"
+    cells = json.loads(notebook.read_text("utf-8"))["cells"]
+    plt.close("all")
+    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), {})
+    assert len(plt.get_fignums()) == 6
+    plt.close("all")
