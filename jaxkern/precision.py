@@ -49,6 +49,13 @@ def on_host(tree: T) -> T:
     )
 
 
+def without_derivatives(tree: T) -> T:
+    """`stop_gradient`, for a tree that may also hold leaves which are not arrays."""
+    return jax.tree.map(
+        lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree
+    )
+
+
 def on_numpy(
     function: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: Any, *arrays: Numbers
 ) -> jax.Array:

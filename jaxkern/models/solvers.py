@@ -6,10 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import memory_limit, require_memory
@@ -17,7 +15,7 @@ from jaxkern.kernels import Kernel
 from jaxkern.linalg.iterative import Preconditioner, conjugate_gradients
 from jaxkern.linalg.regularised import System, implicit
 from jaxkern.linalg.tiles import Tiles
-from jaxkern.precision import Numbers, is_tracing
+from jaxkern.precision import Numbers, is_tracing, without_derivatives
 from jaxkern.printing import Readable
 from jaxkern.progress import progress_bar
 from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, SolveError, Status
@@ -72,7 +70,7 @@ class CG(Readable):
         rows = len(system.X)
         rank = self.rank or min(4096, int(20 * rows**0.5), -(-rows // 3))
         require_memory(60 * min(rank, rows) ** 2, f"A preconditioner of rank {rank:,}", "Lower it.")
-        return Preconditioner.of(_constant(system), rank)
+        return Preconditioner.of(without_derivatives(system), rank)
 
     def solve(self, system: System, factor: Any, B: Float[Array, "n t"]) -> tuple[Array, Info]:
         tol = self.tol or (1e-8 if B.dtype == np.float64 else 1e-4)
@@ -83,7 +81,9 @@ class CG(Readable):
                 bar.update()
 
         def solve(B: Array) -> Any:
-            return conjugate_gradients(_constant(system), factor, B, tol, self.max_steps, report)
+            return conjugate_gradients(
+                without_derivatives(system), factor, B, tol, self.max_steps, report
+            )
 
         with progress_bar("solving", " steps", False if is_tracing() else self.progress) as bar:
             x, (status, steps, size) = (
@@ -93,10 +93,6 @@ class CG(Readable):
 
 
 _jitted: Any = functools.cache(eqx.filter_jit)
-
-
-def _constant(tree: T) -> T:
-    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree)
 
 
 def require_count(name: str, value: Any) -> None:

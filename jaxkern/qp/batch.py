@@ -19,7 +19,7 @@ from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.linalg.devices import device_count
 from jaxkern.linalg.products import cancellation
 from jaxkern.linalg.tiles import gram_tiles, untile
-from jaxkern.precision import Numbers
+from jaxkern.precision import Numbers, without_derivatives
 from jaxkern.progress import progress_bar
 from jaxkern.qp.derivative import differentiable
 from jaxkern.qp.problem import Dual
@@ -82,9 +82,7 @@ def solve_traced(kernel: Kernel, X: Array, duals: Dual, settings: Settings) -> S
     """Solutions without derivatives, one dual after another."""
     steps = jnp.asarray(step_limit(duals, settings.max_steps))
     allowed, tol = Effort(steps, jnp.array(jnp.inf, X.dtype)), jnp.asarray(settings.tol, X.dtype)
-    kernel, X, duals = jax.tree.map(
-        lambda leaf: lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, (kernel, X, duals)
-    )
+    kernel, X, duals = without_derivatives((kernel, X, duals))
 
     def solve(dual: Dual) -> Solution:
         state, _ = advance(kernel, X, dual, State.first(dual), tol, allowed, settings.large)
