@@ -77,7 +77,7 @@ class DualBlocks(NamedTuple):
 
     Attributes:
         rows: The size class of the problem, which the others divide.
-        working_set: A power of two.
+        working_set: How many variables a round improves.
         long_side, short_side: The tile of a kernel product.
     """
 
@@ -93,14 +93,20 @@ def dual_blocks(rows: int, large: bool = False) -> DualBlocks:
     Args:
         large: Double the working set, which pays when many variables end up free.
     """
-    if rows <= 512 or not on_cpu():
-        rows = max(32, 1 << (rows - 1).bit_length())
     if not on_cpu():
+        rows = max(128, 1 << (rows - 1).bit_length())
         return DualBlocks(rows, min(rows, 1024), min(rows, 65536), min(rows, 512))
-    long_side = min(rows, 512 if rows <= 2048 else 1024 if rows <= 8192 else 2048)
-    working_set = min(rows, 256) if rows <= 2048 else (256 if rows <= 6144 else 512) * (1 + large)
-    short_side = min(rows, 128 if rows > 8192 else 64)
+    if rows <= 512:
+        return DualBlocks(*[64 if rows <= 64 else round_up(rows, 128)] * 4)
+    long_side = 512 if rows <= 2048 else 1024 if rows <= 8192 else 2048
+    working_set = 256 if rows <= 2048 else (256 if rows <= 6144 else 512) * (1 + large)
+    short_side = 128 if rows > 8192 else 64
     return DualBlocks(round_up(rows, long_side), working_set, long_side, short_side)
+
+
+def is_one_block(rows: int) -> bool:
+    """Whether a dual of this size is small enough to be its own working set."""
+    return rows <= dual_blocks(rows).working_set
 
 
 def memory_limit() -> float:

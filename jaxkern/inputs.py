@@ -90,3 +90,8 @@ def pad_rows(array: Numbers, rows: int, fill: float | None = None) -> Numbers:
     xp = namespace(array)
     extra = array[-1:] if fill is None else xp.asarray(fill, array.dtype)
     return xp.concatenate([array, xp.broadcast_to(extra, (rows - len(array), *array.shape[1:]))])
+
+
+def real_rows(rows: Numbers, count: int) -> tuple[Numbers, Numbers]:
+    """Row numbers with the first in place of each that is past `count`, and which are not."""
+    return namespace(rows).where(rows < count, rows, rows[0]), rows < count

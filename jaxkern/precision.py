@@ -49,6 +49,16 @@ def on_host(tree: T) -> T:
     )
 
 
+def on_device(tree: T) -> T:
+    """Copy a tree's large NumPy arrays to the device once, for many calls to share."""
+    return jax.tree.map(
+        lambda leaf: (
+            jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > 4096 else leaf
+        ),
+        tree,
+    )
+
+
 def without_derivatives(tree: T) -> T:
     """`stop_gradient`, for a tree that may also hold leaves which are not arrays."""
     return jax.tree.map(

@@ -17,17 +17,24 @@ from jaxkern.selection.problem import Problem, search_rows
 from jaxkern.selection.search import Options, Search
 
 
-def resolve_splits(cv: Any, X: Any, y: Any, groups: Any, *, classifier: bool) -> Splits | None:
+def class_numbers(estimator: Any, y: Any) -> np.ndarray:
+    """The stratum of each row: its class, from 0, or for a regressor 0."""
+    if not is_classifier(estimator):
+        return np.zeros(len(y), int)
+    return np.unique(np.ravel(y), return_inverse=True)[1]
+
+
+def resolve_splits(estimator: Any, cv: Any, X: Any, y: Any, groups: Any) -> Splits | None:
     """The folds that scikit-learn would make, or None if nothing is asked for.
 
     scikit-learn ignores `groups` beside a number of folds, which leaks. Here they are respected.
     """
     if groups is not None and isinstance(cv, numbers.Integral | None):
-        strata = np.unique(np.ravel(y), return_inverse=True)[1] if classifier else None
-        return make_splits(cv, len(y), groups, strata)
+        return make_splits(cv, len(y), groups, class_numbers(estimator, y))
     if cv is None:
         return None
-    return make_splits(check_cv(cv, y, classifier=classifier).split(X, y, groups), len(y))
+    splitter = check_cv(cv, y, classifier=is_classifier(estimator))
+    return make_splits(splitter.split(X, y, groups), len(y))
 
 
 def on_rows(params: dict[str, Any], rows: np.ndarray, size: int) -> dict[str, Any]:
@@ -46,12 +53,7 @@ def limited(
     most = search_rows(inner._search_rows(), owner.max_rows)
     if size <= most or get_tags(inner).input_tags.pairwise:
         return data, params, splits
-    strata = (
-        np.unique(np.ravel(data[1]), return_inverse=True)[1]
-        if is_classifier(inner)
-        else np.zeros(size, int)
-    )
-    kept = search_sample(strata, splits, most, owner.random_state)
+    kept = search_sample(class_numbers(inner, data[1]), splits, most, owner.random_state)
     rows = np.flatnonzero(kept)
     splits = splits and make_splits(restrict(splits, kept), len(rows))
     return tuple(_safe_indexing(part, rows) for part in data), on_rows(params, rows, size), splits

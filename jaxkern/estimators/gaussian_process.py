@@ -28,9 +28,9 @@ from jaxkern.kernels import Kernel
 from jaxkern.models import Cholesky
 from jaxkern.models.expansion import in_chunks
 from jaxkern.precision import on_host
-from jaxkern.selection.objectives import Marginal, loss_of
+from jaxkern.selection.objectives import Marginal
 from jaxkern.selection.problem import Problem
-from jaxkern.selection.search import Options, Search, value_and_gradient
+from jaxkern.selection.search import Options, Search
 from jaxkern.status import SolveError
 
 # Likelihoods have long, flat ridges, so the search goes on until a step promises this little.
@@ -150,10 +150,10 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         model, names = self._model(kernel), core_names(kernel)
         values = {name: hyperparameters(model)[name].value for name in names}
         with jax.enable_x64(True):
-            (loss, _), slopes = on_host(value_and_gradient(values, model, self._objective(model)))
+            loss, _, slopes, _ = self._objective(model).evaluate(model, values)
         if not np.isfinite(loss):
             return -np.inf, np.zeros(len(theta))
-        return -float(loss), -np.hstack([[], *(slopes[name] * values[name] for name in names)])
+        return -loss, -np.hstack([[], *(slopes()[name] * values[name] for name in names)])
 
     @property
     def L_(self) -> np.ndarray:
@@ -192,7 +192,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     def _likelihood(self, kernel: Any) -> float:
         model = self._model(kernel)
         with jax.enable_x64(True):
-            loss = float(loss_of(self._objective(model), model))
+            loss = float(self._objective(model).measure(model)[0])
         return -loss if np.isfinite(loss) else -np.inf
 
     def _tuned(self) -> Any:

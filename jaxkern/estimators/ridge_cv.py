@@ -67,7 +67,7 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         gamma = typical_gamma(distinct_rows(X[weight > 0]), centred=True, ard=True)
         kernels = [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
         models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
-        splits = resolve_splits(self.cv, X, y, groups, classifier=False)
+        splits = resolve_splits(self, self.cv, X, y, groups)
         loss = ScaledError.relative(y, weight)
         problem = Problem.of(models, (X, y, weight), cv=splits, loss=loss)
         searched = problem.limited(self.max_rows, self.random_state)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, get_tags, indexable
@@ -93,7 +93,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         choices, (metric, scoring) = read_grid(self.estimator, self.param_grid), self._target()
         scorer = check_scoring(self.estimator, self.scoring)
         X, y, groups = indexable(X, y, groups)
-        splits = resolve_splits(self.cv, X, y, groups, classifier=is_classifier(self.estimator))
+        splits = resolve_splits(self.estimator, self.cv, X, y, groups)
         data, options, splits = limited(self, choices[0].estimator, (X, y), params, splits)
         self.n_rows_searched_, weight = len(data[1]), options.get("sample_weight")
         weight = None if weight is None else as_weights(weight, len(data[1]), float)

@@ -9,7 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 
 from jaxkern.estimators.base import dense
-from jaxkern.estimators.driver import on_rows
+from jaxkern.estimators.driver import class_numbers, on_rows
 from jaxkern.estimators.grid import Choice
 from jaxkern.estimators.scoring import loss_for
 from jaxkern.estimators.wrappers import Fold, innermost
@@ -51,18 +51,14 @@ class Task:
         if self._classes is not None:
             require_two_classes(np.ravel(whole.train[1]), weight)
         self._tuned, self.options = self._read_ranges(ard)
-        self._is_exact, self._place, loss = True, None, loss_for(scoring, y, weight, self._classes)
+        self._replays, self._place, loss = [True], None, loss_for(scoring, y, weight, self._classes)
 
         if splits is None and not self._prefix and hasattr(self.model, "leave_one_out"):
             self.splits, self._folds = [(everything, everything)], [whole]
             X, y, weight, self._place = merge_copies(X, y, weight, self._copies(whole, y))
             self.problem = Problem(self.model, X, y, weight, None, loss)
             return
-        strata = (
-            None
-            if self._classes is None
-            else np.searchsorted(self._classes, np.ravel(whole.train[1]))
-        )
+        strata = class_numbers(self._inner, whole.train[1])
         self.splits = splits or make_splits(None, len(X), self._copies(whole, y), strata)
         self._folds = [self._fold(*split) for split in self.splits]
         # Balanced class weights are learned from the training fold, as a transformer is.
@@ -71,10 +67,10 @@ class Task:
             self.problem = Problem(self.model, *self._stack(X.shape[1]), loss)
         else:
             self.problem = Problem(self.model, X, y, weight, self.splits, loss)
-        is_native = self._inner._is_native()
-        self._is_exact = (
-            all(map(self._is_replayable, self._folds)) if is_native else not is_balanced
-        )
+        self._replays = [
+            self._is_replayable(fold) if self._inner._is_native() else not is_balanced
+            for fold in self._folds
+        ]
 
     def params(self, point: Point) -> dict[str, Any]:
         """The estimator parameters of a point of the search."""
@@ -86,13 +82,11 @@ class Task:
         """For each fold, an object that acts as the estimator fitted there at this point."""
         params = clone(self.params(point), safe=False)  # A grid may hold the user's own steps.
         acted = innermost(clone(self._choice.estimator).set_params(**params))[1]
-        for fold, (_, test), predictions in zip(
-            self._folds, self.splits, point.predictions, strict=True
+        for fold, (_, test), predictions, replays in zip(
+            self._folds, self.splits, point.predictions, self._replays, strict=True
         ):
             held_out = predictions[slice(len(test)) if self._place is None else self._place]
-            fold.stand_in.answer(
-                acted, held_out if replay and self._is_exact else None, self._classes
-            )
+            fold.stand_in.answer(acted, held_out if replay and replays else None, self._classes)
             yield fold.wrapper
 
     def rows(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:

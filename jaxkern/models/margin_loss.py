@@ -63,5 +63,9 @@ class MarginLoss(eqx.Module):
         # From zero, Newton's method climbs to the minimum without overshooting it. One last,
         # differentiated step carries the temperature's share of the second derivative.
         fixed, zero = lax.stop_gradient(margins), jnp.zeros((), margins.dtype)
-        best = lax.fori_loop(0, 25, lambda _, sharpness: newton(sharpness, fixed), zero)
-        return loss(newton(lax.stop_gradient(best), margins))
+        best, _ = lax.while_loop(
+            lambda last_two: last_two[0] > (1 + 1e-5) * last_two[1],
+            lambda last_two: (lax.stop_gradient(newton(last_two[0], fixed)), last_two[0]),
+            (zero, zero - 1),
+        )
+        return loss(newton(best, margins))

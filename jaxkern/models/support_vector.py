@@ -1,8 +1,9 @@
 """What the support vector machines share: fitting their duals, directly or under a trace."""
 
 import abc
+import operator
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,8 +14,8 @@ from jaxtyping import Array
 
 from jaxkern.hardware import dual_blocks, size_class
 from jaxkern.hyperparameters import Tunable, cast, check_values
-from jaxkern.inputs import pad_rows
-from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.inputs import pad_rows, real_rows
+from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg.products import Subset
 from jaxkern.models.svm_fits import SVMFit
@@ -32,6 +33,21 @@ from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status
 
 # From this many features, looking a kernel value up is much faster than computing it again.
 _MANY_FEATURES = 300
+
+
+class Fold(NamedTuple):
+    """Training rows, of which those not `used` are padding, and the rows to decide."""
+
+    X: Numbers
+    y: Numbers
+    weight: Numbers
+    used: Numbers
+    queries: Numbers
+
+    @classmethod
+    def of(cls, X: Numbers, y: Numbers, weight: Numbers, train: Numbers, test: Numbers) -> "Fold":
+        train, used = real_rows(train, len(X))
+        return cls(X[train], y[train], weight[train], used, X[real_rows(test, len(X))[0]])
 
 
 class SupportVectorMachine(Tunable):
@@ -97,92 +113,73 @@ class SupportVectorMachine(Tunable):
         """The fit to checked NumPy arrays, with x64 on. The caller reports an unfinished one."""
         layout, (model, previous) = self.layout(y), on_host((self, previous))
         duals = model._warmed(model._duals(y, weight, weight > 0, layout), previous, len(X))
-        source = model._source(X, y, _entries(duals))
+        source = _source(model, model.kernel, X, y, _entries(duals))
         solution = solve_on_host(*source, duals, self._settings(X, duals), show)
         if (solution.info.status == Status.OVERFLOW).any():
             raise KernelOverflowError.of(self.kernel, X.dtype)
         return on_host(model._expansion(X, y, duals, solution, layout))
 
     def solve_folds(
-        self, X: Numbers, y: Numbers, weight: Numbers, folds: Any, layout: Any, starts: Numbers
-    ) -> Solution:
-        """What `held_out` would solve, from the host: on every core, and open to Ctrl-C.
+        self, X: Numbers, y: Numbers, weight: Numbers, trains: Numbers, layout: Any, starts: Any
+    ) -> tuple[list[Solution], list[np.ndarray]]:
+        """The duals of each fold, from the host: on every core, and open to Ctrl-C.
 
         Args:
-            starts: None, or the second result of `held_out` for a similar model.
+            trains: The rows of each fold. Those past the end of X are padding.
+            starts: None, or the second result for a similar model.
         """
-        stacks, is_used = [], folds.train[:, 0] < len(X)
-        for fold in np.flatnonzero(is_used):
-            train, used = _real_rows(folds.train[fold], len(X))
+        folds, stacks = [real_rows(train, len(X)) for train in trains], []
+        for number, (train, used) in enumerate(folds):
             duals = self._duals(y[train], weight[train], used, layout)
             if starts is not None:
-                duals = duals.started_near((starts[fold] * self._box()).astype(X.dtype))
-            stacks.append(duals._replace(rows=train[duals.rows]))
-        duals = Dual(*map(np.concatenate, zip(*stacks, strict=True)))
-        settings = self._settings(X, stacks[0])
-        found = solve_on_host(*self._source(X, y, _entries(duals)), duals, settings, False)
-        place = np.maximum(is_used.cumsum() - 1, 0)
-        return jax.tree.map(
-            lambda part: part.reshape(len(stacks), -1, *part.shape[1:])[place], found
-        )
+                duals = duals.started_near((starts[number] * self._box()).astype(X.dtype))
+            stacks.append(duals)
+        settings, entries = self._settings(X, stacks[0]), [_entries(duals) for duals in stacks]
+        kernel, rows = _source(self, self.kernel, X, y, sum(entries))
+        if _is_worth_storing(self, kernel, rows[: trains.shape[1]], entries[0]):
+            # The folds' matrices fit in the cache one at a time, but not together.
+            solutions = [
+                solve_on_host(*_source(self, kernel, X[train], y[train], size), duals, settings)
+                for (train, _), duals, size in zip(folds, stacks, entries, strict=True)
+            ]
+        else:
+            numbered = (d._replace(rows=t[d.rows]) for (t, _), d in zip(folds, stacks, strict=True))
+            joined = Dual(*map(np.concatenate, zip(*numbered, strict=True)))
+            found = solve_on_host(kernel, rows, joined, settings)
+            parts = np.split(np.arange(len(joined.rows)), len(folds))
+            solutions = [jax.tree.map(operator.itemgetter(part), found) for part in parts]
+        return solutions, [np.nan_to_num(found.a / self._box()) for found in solutions]
 
-    def held_out(
-        self, X: Array, y: Array, weight: Array, folds: Any, layout: Any, solved: Solution | None
-    ) -> tuple[Array, Array]:
-        """Each fold's decision values on its test rows, and its dual variables over C.
+    def held_out(self, X: Array, y: Array, weight: Array, folds: Any, layout: Any) -> Array:
+        """Each fold's decision values on its test rows, under a trace.
 
         Args:
-            folds: Its `train` and `test` rows. Those past the end of X are padding, and a fold
-                with no others is skipped.
-            solved: The result of `solve_folds`, or None to solve here.
+            folds: Its `train` and `test` rows. Those past the end of X are padding.
         """
-        if solved is None:
-            count, size = self.dual_shape(folds.train.shape[1], layout)
-            kernel, rows = self._source(X, y, len(folds.train) * count * size**2)
+        count, size = self.dual_shape(folds.train.shape[1], layout)
+        kernel, rows = _source(self, self.kernel, X, y, len(folds.train) * count * size**2)
 
-        def run(train: Array, test: Array, found: Solution | None) -> tuple[Array, Array]:
-            (train, used), (test, _) = _real_rows(train, len(X)), _real_rows(test, len(X))
-            duals = self._duals(y[train], weight[train], used, layout)
-            if found is None:
-                settings = self._settings(X, duals)
-                found = solve_traced(kernel, jnp.asarray(rows)[train], duals, settings)
-            solution = with_derivatives(self.kernel, X[train], duals, found)
-            fitted = self._expansion(X[train], y[train], duals, solution, layout)
-            # A loss has no `info` in which to admit an unfinished solve that was not asked for.
-            worst = Status.OK if self.max_steps is None else Status.STEP_LIMIT
-            decision = unless_failed(fitted.evaluate(X[test]), fitted.info.status <= worst.value)
-            return decision, jnp.nan_to_num(lax.stop_gradient(found.a / self._box()))
+        def run(split: tuple[Array, Array]) -> Array:
+            fold, (train, _) = Fold.of(X, y, weight, *split), real_rows(split[0], len(X))
+            duals = self._duals(fold.y, fold.weight, fold.used, layout)
+            found = solve_traced(kernel, jnp.asarray(rows)[train], duals, self._settings(X, duals))
+            return self.decide(fold, layout, found, True)
 
-        def run_or_skip(fold: tuple[Array, Array, Solution | None]) -> tuple[Array, Array]:
-            if solved is None:
-                return run(*fold)
-            traced = jax.jit(run)
-            zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(*fold))
-            return lax.cond(fold[0][0] < len(X), traced, lambda *_: zeros, *fold)
+        return lax.map(run, (folds.train, folds.test))
 
-        return lax.map(run_or_skip, (folds.train, folds.test, solved))
+    def decide(self, fold: Fold, layout: Any, found: Solution, differentiable: bool) -> Array:
+        """The decision values on a fold's queries, from the solutions of its duals."""
+        duals = self._duals(fold.y, fold.weight, fold.used, layout)
+        if differentiable:
+            found = with_derivatives(self.kernel, fold.X, duals, found)
+        fitted = self._expansion(fold.X, fold.y, duals, found, layout)
+        # A loss has no `info` in which to admit an unfinished solve that was not asked for.
+        worst = Status.OK if self.max_steps is None else Status.STEP_LIMIT
+        return unless_failed(fitted.evaluate(fold.queries), fitted.info.status <= worst.value)
 
     def _settings(self, X: Numbers, duals: Dual) -> Settings:
-        (count, rows), large = duals.rows.shape, self._has_many_free or X.shape[1] >= 50
-        return Settings(self.tol, self.max_steps, large, min(count, max(1, 4096 // rows), 8))
-
-    def _source(self, X: Numbers, y: Numbers, entries: float) -> tuple[Kernel, Numbers]:
-        """Where the solver reads the matrix: a stored copy, if that saves work and fits.
-
-        Args:
-            entries: The summed sizes of the duals' own matrices.
-        """
-        kernel = self.kernel
-        is_slow = X.shape[1] >= _MANY_FEATURES or getattr(self.kernel, "is_slow", False)
-        is_reused = entries >= len(X) ** 2 / 2
-        fits = len(X) ** 2 * X.dtype.itemsize <= self.cache_size * 2**20
-        if is_slow and is_reused and fits and not isinstance(self.kernel, Precomputed):
-            # Duals list their rows by class, so in that order lookups are nearly contiguous.
-            xp, keys = namespace(X, y), y.reshape(len(X), -1)[:, 0]
-            order = xp.argsort(keys if hasattr(self, "strata") else 0 * keys, stable=True)
-            kernel = stored(kernel, pad_rows(xp.asarray(X)[order], size_class(len(X))))
-            X = xp.argsort(order).astype(X.dtype)[:, None]
-        return kernel, pad_rows(X, dual_blocks(len(X)).rows)
+        large = self._has_many_free or X.shape[1] >= 50
+        return Settings(self.tol, self.max_steps, large, len(duals.rows))
 
     def _warmed(self, duals: Dual, previous: SVMFit | None, rows: int) -> Dual:
         """The duals, started from an earlier fit's variables, scaled to the new box."""
@@ -231,9 +228,26 @@ def _entries(duals: Dual) -> float:
     return float(np.square(sizes, dtype=float).sum())
 
 
-def _real_rows(rows: Numbers, count: int) -> tuple[Numbers, Numbers]:
-    """The rows with the first in place of each padding, and which of them are real."""
-    return namespace(rows).where(rows < count, rows, rows[0]), rows < count
+def _is_worth_storing(
+    model: SupportVectorMachine, kernel: Kernel, X: Numbers, entries: float
+) -> bool:
+    """Whether the matrix on X fits, and saves work for duals whose own sizes sum to `entries`."""
+    is_slow = X.shape[1] >= _MANY_FEATURES or getattr(kernel, "is_slow", False)
+    fits = len(X) ** 2 * X.dtype.itemsize <= model.cache_size * 2**20
+    return is_slow and fits and entries >= len(X) ** 2 / 2
+
+
+def _source(
+    model: SupportVectorMachine, kernel: Kernel, X: Numbers, y: Numbers, entries: float
+) -> tuple[Kernel, Numbers]:
+    """Where the solver reads the matrix: from the kernel on X, or from a stored copy."""
+    if not _is_worth_storing(model, kernel, X, entries):
+        return kernel, X
+    # Duals list their rows by class, so in that order lookups are nearly contiguous.
+    xp, keys = namespace(X, y), y.reshape(len(X), -1)[:, 0]
+    order = xp.argsort(keys if hasattr(model, "strata") else 0 * keys, stable=True)
+    kernel = stored(kernel, pad_rows(xp.asarray(X)[order], size_class(len(X))))
+    return kernel, xp.argsort(order).astype(X.dtype)[:, None]
 
 
 def _scatter_add(shape: tuple[int, ...], index: Any, values: Numbers) -> Numbers:
@@ -255,7 +269,7 @@ def _fit_traced(
     model = cast(model, X.dtype)
     weight = unless_failed(weight, (weight >= 0).all() & (model._box() > 0))
     duals = model._warmed(model._duals(y, weight, jnp.ones(len(X), bool), layout), previous, len(X))
-    source = model._source(X, y, _entries(duals))
+    source = _source(model, model.kernel, X, y, _entries(duals))
     found = solve_traced(*source, duals, model._settings(X, duals))
     solution = with_derivatives(model.kernel, X, duals, found)
     return model._expansion(X, y, duals, solution, layout)

@@ -1,9 +1,6 @@
 """Solve a stack of duals on one data set: from the host, or inside a trace."""
 
-import functools
-import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,22 +10,24 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.hardware import make_room_for_code
+from jaxkern.dispatch import compiled, map_threads
+from jaxkern.hardware import is_one_block, make_room_for_code, round_up
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel, Precomputed
-from jaxkern.linalg.devices import device_count
 from jaxkern.linalg.products import cancellation
 from jaxkern.linalg.tiles import gram_tiles, untile
-from jaxkern.precision import Numbers, without_derivatives
+from jaxkern.precision import Numbers, on_device, without_derivatives
 from jaxkern.progress import progress_bar
 from jaxkern.qp.derivative import differentiable
 from jaxkern.qp.problem import Dual
-from jaxkern.qp.solver import RUNNING, State, advance
-from jaxkern.qp.working_set import Effort
+from jaxkern.qp.solver import advance
+from jaxkern.qp.state import RUNNING, Effort, State
 from jaxkern.status import Info, Status
 
 # About half a second, after which the host can show progress and notice Ctrl-C.
 _WORK_PER_CALL = 5e8
+# Duals up to this size get one of two narrow buffers. Each further width would be compiled too.
+_SMALL = 256
 
 
 class Settings(NamedTuple):
@@ -36,13 +35,13 @@ class Settings(NamedTuple):
 
     Attributes:
         large: Whether to use the working set that suits many free variables.
-        per_call: How many duals one call from the host takes on.
+        per_fit: How many duals one fit has. Folds then share its compiled code.
     """
 
     tol: float
     max_steps: int | None
     large: bool
-    per_call: int
+    per_fit: int
 
 
 class Solution(NamedTuple):
@@ -62,7 +61,7 @@ def _solution(kernel: Kernel, X: Array, dual: Dual, state: State) -> Solution:
     intercept = dual.intercept(a, f)
     # Outputs are as large as the targets, or for one class as the threshold.
     scale = jnp.maximum(dual.spread(), jnp.abs(intercept))
-    magnified = cancellation(X[dual.rows], a[:, None], scale, kernel)
+    magnified = cancellation(X, a[:, None], scale, kernel)
     return Solution(a, f, a != 0, intercept, dual.objective(a, f), magnified, info)
 
 
@@ -85,8 +84,9 @@ def solve_traced(kernel: Kernel, X: Array, duals: Dual, settings: Settings) -> S
     kernel, X, duals = without_derivatives((kernel, X, duals))
 
     def solve(dual: Dual) -> Solution:
-        state, _ = advance(kernel, X, dual, State.first(dual), tol, allowed, settings.large)
-        return _solution(kernel, X, dual, state)
+        own = X[dual.rows]
+        state, _ = advance(kernel, own, dual, State.first(dual), tol, allowed, settings.large)
+        return _solution(kernel, own, dual, state)
 
     return lax.map(solve, duals)
 
@@ -106,58 +106,92 @@ def with_derivatives(kernel: Kernel, X: Array, duals: Dual, solutions: Solution)
 
 
 def solve_on_host(
-    kernel: Kernel, X: Numbers, duals: Dual, settings: Settings, show: bool | None
+    kernel: Kernel, X: Numbers, duals: Dual, settings: Settings, show: bool | None = False
 ) -> Solution:
     """Solutions as NumPy arrays, from bounded calls that run on every core."""
     make_room_for_code()
-    arrays, rest = eqx.partition(kernel, eqx.is_array)
-    leaves, structure = jax.tree.flatten(rest)
     allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(_WORK_PER_CALL))
-    shared = jax.device_put((arrays, X, X.dtype.type(settings.tol), allowed))
-    count, size, is_over = len(duals.rows), settings.per_call, threading.Event()
+    shared = on_device(kernel), X.dtype.type(settings.tol), allowed
+    is_over = threading.Event()
 
-    def solve(first: int) -> Solution | None:
-        numbers = np.arange(first, first + size)
-        group = Dual(*(part[np.minimum(numbers, count - 1)] for part in duals))
-        status = np.where(numbers < count, RUNNING, Status.OK).astype(np.int32)
-        states, exact = State.first(group)._replace(status=status), False
-        with jax.enable_x64(True):
-            while not is_over.is_set():
-                variant = structure, tuple(leaves), settings.large, exact
-                states, found = jax.tree.map(np.asarray, _advance(variant, *shared, group, states))
-                is_running = states.status == RUNNING
-                bar.set_postfix(gap=f"{states.gap[is_running.argmax()]:.1e}", refresh=False)
-                bar.update(0 if is_running.any() else min(size, count - first))
-                if not is_running.any():
-                    return Solution(*found)
-                exact = bool(states.is_exact[is_running].all())
+    def solve(group: _Group) -> Solution | None:
+        places = np.resize(group.numbers, group.room)
+        own = Dual(*(_cropped(part, group.width)[places] for part in duals))
+        status = np.where(np.arange(group.room) < len(group.numbers), RUNNING, Status.OK)
+        states, exact = State.first(own)._replace(status=status.astype(np.int32)), False
+        # Each dual brings its own rows, so that one program serves an X of any length.
+        rows, is_whole = X.take(own.rows, axis=0), is_one_block(group.width)
+        while not is_over.is_set():
+            outcome = _advance(*shared, rows, own, states, settings.large and not is_whole, exact)
+            states, found = jax.tree.map(np.asarray, outcome)
+            is_running = states.status == RUNNING
+            bar.set_postfix(gap=f"{states.gap[is_running.argmax()]:.1e}", refresh=False)
+            bar.update(0 if is_running.any() else len(group.numbers))
+            if not is_running.any():
+                return Solution(*found)
+            exact = not is_whole and bool(states.is_exact[is_running].all())
         return None
 
-    bar = progress_bar("fitting", " duals", show, count)
-    with bar, ThreadPoolExecutor(os.cpu_count()) as pool:
+    groups = _groups(duals, settings.per_fit)
+    with progress_bar("fitting", " duals", show, len(duals.rows)) as bar:
         try:
-            # A mesh belongs to this thread, and its devices must all work on the same dual.
-            run = map if count <= size or device_count() > 1 else pool.map
-            solutions = list(run(solve, range(0, count, size)))  # type: ignore[operator]
+            solutions = map_threads(solve, groups)
         finally:
             is_over.set()
-    return Solution(*jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *solutions))
+
+    def joined(*parts: np.ndarray) -> np.ndarray:
+        whole = np.zeros(duals.rows.shape[: parts[0].ndim], parts[0].dtype)
+        for (numbers, width, _), part in zip(groups, parts, strict=True):
+            _cropped(whole, width)[numbers] = part[: len(numbers)]
+        return whole
+
+    return jax.tree.map(joined, *solutions)  # type: ignore[no-any-return]
 
 
-# `filter_jit` would sort the arrays from the rest at every call, which many small duals feel.
-@functools.partial(jax.jit, static_argnums=0)
+class _Group(NamedTuple):
+    """The duals that one call takes on, in buffers for `room` duals of `width` variables."""
+
+    numbers: np.ndarray
+    width: int
+    room: int
+
+
+def _groups(duals: Dual, per_fit: int) -> list[_Group]:
+    """Small duals get narrower buffers, and so do not pay for the largest. They come last."""
+    is_small, groups = duals.size <= _SMALL, []
+    for numbers in filter(len, map(np.flatnonzero, (~is_small, is_small))):
+        width = duals.rows.shape[1]
+        if is_small[numbers[0]]:
+            width = min(width, round_up(int(duals.size[numbers].max()), _SMALL // 2))
+        room = min(per_fit, max(1, 8192 // width), 16)
+        parts = np.array_split(numbers, -(-len(numbers) // room))
+        groups += [_Group(part, width, room) for part in parts]
+    return groups
+
+
+def _cropped(stack: np.ndarray, width: int) -> np.ndarray:
+    return stack[:, :width] if stack.ndim == 2 else stack
+
+
+@compiled
 def _advance(
-    variant: Any, arrays: Kernel, X: Array, tol: Array, allowed: Effort, duals: Dual, states: State
+    kernel: Kernel,
+    tol: Array,
+    allowed: Effort,
+    rows: Array,
+    duals: Dual,
+    states: State,
+    large: bool,
+    exact: bool,
 ) -> tuple[State, Solution]:
     """Go on with each dual in turn, until the allowed work is done."""
-    structure, leaves, large, exact = variant
-    kernel = cast(eqx.combine(arrays, jax.tree.unflatten(structure, leaves)), X.dtype)
+    kernel = cast(kernel, rows.dtype)
 
-    def step(left: Array, problem: tuple[Dual, State]) -> tuple[Array, tuple[State, Solution]]:
-        dual, state = problem
+    def step(left: Array, problem: tuple[Array, Dual, State]) -> tuple[Array, Any]:
+        X, dual, state = problem
         state, work = advance(
             kernel, X, dual, state, tol, Effort(allowed.steps, left), large, exact
         )
         return left - work, (state, _solution(kernel, X, dual, state))
 
-    return lax.scan(step, allowed.work, (duals, states))[1]
+    return lax.scan(step, allowed.work, (rows, duals, states))[1]  # type: ignore[no-any-return]

@@ -7,6 +7,7 @@ Near a solution, variables at a bound follow that bound, and the free ones F sat
 Differentiating that takes one solve with ``K_FF``, however many inputs there are.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,16 +18,17 @@ from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool
 
-from jaxkern.hardware import dual_blocks
 from jaxkern.hyperparameters import hyperparameters
 from jaxkern.kernels import Kernel
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import Subset, leading_product
-from jaxkern.linalg.tiles import positions, slot
+from jaxkern.linalg.tiles import Tiles, positions, slot
 from jaxkern.qp.problem import Dual
 
 # With more free variables than this, their factor serves only as a preconditioner.
 _MOST_FACTORED = 4096
+# Up to this many get a small buffer, since clearing the large one would take longer than the solve.
+_FEW_FREE = 512
 
 
 def differentiable(
@@ -88,7 +90,7 @@ def differentiable(
 
 
 def _tile(rows: int) -> int:
-    return min(dual_blocks(rows).long_side, 64 if rows <= 512 else 128 if rows <= 2048 else 256)
+    return min(rows, 128 if rows <= 2048 else 256)
 
 
 def _solve_bordered(
@@ -104,34 +106,50 @@ def _solve_bordered(
     small = 1e-11 if X.dtype == jnp.float64 else 1e-5
     jitter = unit * small
     gram = (kernel + unit).gram
-    size = min(len(X), _MOST_FACTORED)
-    count = -(-jnp.minimum(subset.size, size) // width)
-    parts, masks = X[:size].reshape(-1, width, X.shape[1]), used[:size].reshape(-1, width)
+
+    def times(V: Array) -> Array:
+        product = leading_product(gram, X, subset.size, X, subset.size, V, (width, width))
+        return jnp.where(used[:, None], product, 0) + jitter * V
+
+    def solve(size: int, width: int, B: Array) -> Array:
+        count = -(-jnp.minimum(subset.size, size) // width)
+        tiles = _leading_tiles(gram, X[:size], used[:size], width, count)
+        L = cholesky.factorise(tiles, jnp.where(used[:size], jitter, 1), count)
+
+        def precondition(R: Array) -> Array:
+            return jnp.vstack([cholesky.solve(L, R[:size], count), R[size:] / unit])
+
+        solution = precondition(B)
+        if size < _MOST_FACTORED or size == len(X):
+            return solution
+        return lax.cond(
+            subset.size > size,
+            lambda: cg(times, B, solution, tol=small, maxiter=2000, M=precondition)[0],
+            lambda: solution,
+        )
+
+    B = used[:, None] * jnp.column_stack([right[subset.order] + unit * total, jnp.ones_like(right)])
+    norms = jnp.linalg.norm(B, axis=0, keepdims=True) + jnp.finfo(B.dtype).tiny
+    if len(X) <= 2 * _FEW_FREE:
+        solution = solve(len(X), 64, B / norms)
+    else:
+        for_few = functools.partial(solve, _FEW_FREE, 64)
+        for_many = functools.partial(solve, min(len(X), _MOST_FACTORED), width)
+        solution = lax.cond(subset.size <= _FEW_FREE, for_few, for_many, B / norms)
+    particular, for_ones = (solution * norms).T
+    b = jnp.where(free.any(), (particular.sum() - total) / for_ones.sum(), total)
+    return jnp.where(free, subset.restore(particular - b * for_ones), right), b
+
+
+def _leading_tiles(
+    gram: Callable[[Array, Array], Array], X: Array, used: Array, width: int, count: Array
+) -> Tiles:
+    """The matrix on the rows in use, which lie in the first `count` tiles of each side."""
+    parts, masks = X.reshape(-1, width, X.shape[1]), used.reshape(-1, width)
     i, j = map(jnp.asarray, positions(len(parts)))
 
     def fill(at: Array, tiles: Array) -> Array:
         is_used = masks[i[at]][:, None] & masks[j[at]][None]
         return tiles.at[at].set(jnp.where(is_used, gram(parts[i[at]], parts[j[at]]), 0))
 
-    tiles = lax.fori_loop(0, slot(count, 0), fill, jnp.zeros((len(i), width, width), X.dtype))
-    L = cholesky.factorise(tiles, jnp.where(used[:size], jitter, 1), count)
-
-    def precondition(R: Array) -> Array:
-        return jnp.vstack([cholesky.solve(L, R[:size], count), R[size:] / unit])
-
-    def times(V: Array) -> Array:
-        product = leading_product(gram, X, subset.size, X, subset.size, V, (width, width))
-        return jnp.where(used[:, None], product, 0) + jitter * V
-
-    B = used[:, None] * jnp.column_stack([right[subset.order] + unit * total, jnp.ones_like(right)])
-    norms = jnp.linalg.norm(B, axis=0, keepdims=True) + jnp.finfo(B.dtype).tiny
-    solution = precondition(B / norms)
-    if size < len(X):
-        solution = lax.cond(
-            subset.size > size,
-            lambda: cg(times, B / norms, solution, tol=small, maxiter=2000, M=precondition)[0],
-            lambda: solution,
-        )
-    particular, for_ones = (solution * norms).T
-    b = jnp.where(free.any(), (particular.sum() - total) / for_ones.sum(), total)
-    return jnp.where(free, subset.restore(particular - b * for_ones), right), b
+    return lax.fori_loop(0, slot(count, 0), fill, jnp.zeros((len(i), width, width), X.dtype))

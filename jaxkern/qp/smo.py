@@ -10,6 +10,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.precision import Numbers
+from jaxkern.qp.problem import Dual
+from jaxkern.qp.state import Effort
+
+# A block is solved until its gap has fallen to this share.
+_REDUCTION, _WHOLE_REDUCTION = 0.1, 0.01
+_WORK_PER_STEP_AND_ROW = 2.0
+
 
 def _folded_max(keys: Array) -> Array:
     """Elementwise halving vectorises on a CPU, where a reduction takes one element at a time."""
@@ -40,7 +48,35 @@ def _near_argmax(values: Array) -> Array:
     return index_of(_folded_max(packed(values)), len(values))
 
 
-def solve_block(
+def improve_block(
+    K: Float[Array, "q q"], block: Dual, f: Array, target: Array, steps: Array, is_whole: Numbers
+) -> tuple[Array, Effort, Array]:
+    """Better variables than `block.start`, the effort, and whether the gap fell as far as meant.
+
+    Args:
+        target: The gap at which the caller will stop.
+        is_whole: Whether the block holds every variable, so that it pays to go further.
+    """
+    a, (up, down) = block.start, block.slopes(block.start, f)
+    top, bottom = up.max(), down.min()
+    # Each variable keeps to one sign for the round, so that the ℓ₁ term is linear.
+    prefers_positive = (f > (top + bottom) / 2) & (block.high > 0)
+    is_positive = jnp.where(a == 0, prefers_positive | (block.low == 0), a > 0)
+    most = jnp.minimum(steps, 20 * len(a)).astype(jnp.int32)
+    moved, taken = _solve_block(
+        K,
+        f - jnp.where(is_positive, block.epsilon, -block.epsilon),
+        a,
+        jnp.where(is_positive, 0, block.low),
+        jnp.where(is_positive, block.high, 0),
+        jnp.maximum(jnp.where(is_whole, _WHOLE_REDUCTION, _REDUCTION), target / (top - bottom) / 2),
+        most,
+    )
+    work = _WORK_PER_STEP_AND_ROW * len(a) * taken.astype(f.dtype)
+    return moved, Effort(taken, work), taken < most
+
+
+def _solve_block(
     K: Float[Array, "q q"],
     f: Float[Array, " q"],
     a: Float[Array, " q"],

@@ -6,60 +6,19 @@ afresh from the exact view, on every row that is close enough to matter. If that
 disagreeing, the rounds go on with the exact view.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxkern.hardware import is_one_block
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import Subset
-from jaxkern.precision import Numbers, namespace
 from jaxkern.qp.matrix import Matrix
 from jaxkern.qp.problem import Dual, gap
-from jaxkern.qp.working_set import Effort, run_rounds
+from jaxkern.qp.state import RUNNING, Effort, State
+from jaxkern.qp.whole import advance_whole
+from jaxkern.qp.working_set import run_rounds
 from jaxkern.status import Status
-
-RUNNING = -1
-_MOST_STRIKES = 5
-
-
-class State(NamedTuple):
-    """Where the solver stands between epochs.
-
-    Attributes:
-        pending: The change in a that the `stale` entries of f do not yet include.
-        path: The summed squares of all changes, which f's rounding error grows with.
-        checks_next: Whether the gap looks closed, so that the next epoch is the exact check.
-        checked_gap: What the last such check found.
-        strikes: Checks and epochs that made no headway. After one, rounds are exact.
-    """
-
-    a: Numbers
-    f: Numbers
-    pending: Numbers
-    stale: Numbers
-    path: Numbers
-    gap: Numbers
-    checks_next: Numbers
-    checked_gap: Numbers
-    strikes: Numbers
-    steps: Numbers
-    status: Numbers
-
-    @property
-    def is_exact(self) -> Numbers:
-        return self.strikes > 0
-
-    @classmethod
-    def first(cls, dual: Dual) -> "State":
-        """The start of a dual, or of each in a stack."""
-        xp, a = namespace(dual), dual.start
-        stale, path = xp.ones(a.shape, bool), (a * a).sum(-1)
-        infinity, zero = xp.full_like(path, xp.inf), xp.zeros(path.shape, np.int32)
-        progress = infinity, zero > 0, infinity, zero, zero, zero + RUNNING
-        return cls(a, dual.linear, a, stale, path, *progress)
 
 
 def advance(
@@ -75,18 +34,22 @@ def advance(
     """Run until the solve ends or the allowed work is done, and say how much work that was.
 
     Args:
+        X: The row of each variable.
         allowed: The steps are for the whole solve.
         large: Whether to use the larger working set.
         exact: Compile rounds on only this view, and return when the other is needed.
     """
-    matrix, numbers = Matrix.of(kernel, X[dual.rows]), jnp.arange(len(state.a), dtype=jnp.int32)
-    roughness, is_real = matrix.roughness(dual.size), numbers < dual.size
-    diagonal = jnp.where(is_real, jnp.abs(kernel.gram_diagonal(X[dual.rows])), 0)
-    # Rounding error on a row grows with its length in feature space.
-    length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), 1)
     # Targets that vary by less than `tol` would otherwise be fitted by a constant.
     spread = dual.spread()
     tol = jnp.where(spread > 0, tol * jnp.minimum(spread, 1), tol)
+    if is_one_block(len(X)):
+        return advance_whole(kernel, X, dual, state, tol, allowed)
+
+    matrix, numbers = Matrix.of(kernel, X), jnp.arange(len(state.a), dtype=jnp.int32)
+    roughness, is_real = matrix.roughness(dual.size), numbers < dual.size
+    diagonal = jnp.where(is_real, jnp.abs(kernel.gram_diagonal(X)), 0)
+    # Rounding error on a row grows with its length in feature space.
+    length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), 1)
     tolerable = 3 * jnp.maximum(tol, spread / 1000)
     is_too_rough = ~(roughness * (dual.high - dual.low).max() < tolerable)
 
@@ -103,9 +66,9 @@ def advance(
         base = jnp.where(state.checks_next, dual.linear, state.f)
         return jnp.where(wanted, base - rows.restore(product), state.f)
 
-    def improve(state: State, f: Array, allowed: Effort) -> tuple[State, Array]:
+    def improve(state: State, allowed: Effort) -> tuple[State, Array]:
         """Rounds on the variables that are on the wrong side of the likely intercept, or near."""
-        a, (up, down) = state.a, dual.slopes(state.a, f)
+        a, f, (up, down) = state.a, state.f, dual.slopes(state.a, state.f)
         is_active = _may_move(up, down, -0.4 * state.gap) & is_real
         order, size = active = Subset.where(is_active)
         low, high = jnp.where(is_active, dual.low, a), jnp.where(is_active, dual.high, a)
@@ -141,27 +104,16 @@ def advance(
         f, is_check = refresh(state), state.checks_next
         found = gap(*dual.slopes(state.a, f))
         strikes = state.strikes + (is_check & (found > jnp.maximum(tol, state.checked_gap / 2)))
-        # Each of these ends the solve, once an exact check has confirmed it.
-        endings = {
-            Status.OVERFLOW: ~jnp.isfinite(f + diagonal + dual.high - dual.low).all(),
-            Status.OK: found <= tol,
-            Status.STEP_LIMIT: state.steps >= allowed.steps,
-            Status.STALLED: strikes >= _MOST_STRIKES,
-        }
-        ending = jnp.select(list(endings.values()), [code.value for code in endings], RUNNING)
+        state = state._replace(f=f, gap=found, strikes=strikes)
+        ending = state.ending(dual, diagonal, tol, allowed.steps)
         state = state._replace(
-            gap=found,
-            path=jnp.where(endings[Status.OVERFLOW], jnp.inf, state.path),
+            path=jnp.where(ending == Status.OVERFLOW.value, jnp.inf, state.path),
             checked_gap=jnp.where(is_check, found, state.checked_gap),
-            strikes=strikes,
-            status=jnp.where(is_check, ending, RUNNING).astype(jnp.int32),
+            status=jnp.where(is_check, ending, RUNNING),  # Only an exact check ends the solve.
         )
         left = Effort(allowed.steps - state.steps, allowed.work - work)
-        resting = (
-            state._replace(f=f, pending=jnp.zeros_like(f), checks_next=jnp.array(True)),
-            0 * work,
-        )
-        state, spent = lax.cond(ending == RUNNING, lambda: improve(state, f, left), lambda: resting)
+        resting = state._replace(pending=jnp.zeros_like(f), checks_next=jnp.array(True)), 0 * work
+        state, spent = lax.cond(ending == RUNNING, lambda: improve(state, left), lambda: resting)
         return state, work + spent
 
     def goes_on(carry: tuple[State, Array]) -> Array:

@@ -1,26 +1,18 @@
 """Rounds of decomposition: choose a block, solve it, and update the gradient."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
 from jaxkern.hardware import dual_blocks
-from jaxkern.precision import Numbers
 from jaxkern.qp.matrix import View
 from jaxkern.qp.problem import Dual, gap
-from jaxkern.qp.smo import index_of, packed, solve_block
+from jaxkern.qp.smo import improve_block, index_of, packed
+from jaxkern.qp.state import Effort
 
-# Work is counted in about nanoseconds of one CPU. It only paces returns to the host.
-_WORK_PER_ENTRY, _WORK_PER_FEATURE, _WORK_PER_STEP_AND_ROW = 0.5, 0.01, 2.0
-# A block is solved until its gap has fallen to this share.
-_REDUCTION = 0.1
-
-
-class Effort(NamedTuple):
-    steps: Numbers
-    work: Numbers
+_WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
 
 
 def run_rounds(
@@ -35,32 +27,24 @@ def run_rounds(
     """
     size = dual_blocks(len(f), large).working_set
     entry_work = _WORK_PER_ENTRY + _WORK_PER_FEATURE * view.left.shape[1]
+    is_whole = dual.size <= size
 
     def round_(state: Any) -> Any:
         a, f, spent, path, kept, _ = state
         up, down = dual.slopes(a, f)
         chosen = jnp.concatenate([_worst_violators(up, down, kept), kept])
-        old, top, bottom = a[chosen], up.max(), down.min()
-
-        # Each variable keeps to one sign for the round, so that the ℓ₁ term is linear.
-        may_be_negative = dual.low[chosen] < 0
-        prefers_positive = (f[chosen] > (top + bottom) / 2) & (dual.high[chosen] > 0)
-        is_positive = jnp.where(old == 0, prefers_positive | ~may_be_negative, old > 0)
-        new, steps = solve_block(
-            view.gram(view.left[dual.rows[chosen]], view.right[chosen]),
-            f[chosen] - jnp.where(is_positive, dual.epsilon, -dual.epsilon),
-            old,
-            jnp.where(is_positive, 0, dual.low[chosen]),
-            jnp.where(is_positive, dual.high[chosen], 0),
-            jnp.maximum(_REDUCTION, target / (top - bottom) / 2),
-            jnp.minimum(allowed.steps - spent.steps, 20 * size).astype(jnp.int32),
+        chosen = jnp.where(is_whole, jnp.arange(size, dtype=jnp.int32), chosen)
+        old, rows = a[chosen], dual.rows[chosen]
+        block = dual._replace(low=dual.low[chosen], high=dual.high[chosen], start=old)
+        K = view.gram(view.left[rows], view.right[chosen])
+        new, used, _ = improve_block(
+            K, block, f[chosen], target, allowed.steps - spent.steps, is_whole
         )
         change = new - old
-        a, f = a.at[chosen].set(new), f - view.times(dual.size, dual.rows[chosen], change)
+        a, f = a.at[chosen].set(new), f - view.times(dual.size, rows, change)
 
         entries = (change != 0).sum() * dual.size.astype(f.dtype) + size * size
-        work = entry_work * entries + _WORK_PER_STEP_AND_ROW * size * steps.astype(f.dtype)
-        spent = Effort(spent.steps + steps, spent.work + work)
+        spent = Effort(spent.steps + used.steps, spent.work + used.work + entry_work * entries)
         goes_on = change.any() & (gap(*dual.slopes(a, f)) > target)
         goes_on &= (spent.steps < allowed.steps) & (spent.work < allowed.work)
         return a, f, spent, path + (change * change).sum(), chosen[: size // 2], goes_on

@@ -1,7 +1,10 @@
 """Ways downhill from a point, as host loops around one compiled objective."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -11,16 +14,35 @@ from jaxkern.selection.space import Space
 _MEMORY = 20
 _LONGEST_STEP = 2.5
 _PATIENCE = 4
-_TREND = 4
 _DECADE = np.log(10)
 
 
-class Trial(NamedTuple):
-    """One evaluation. The merit is what descent lowers: the log of the loss, plus penalties."""
+@dataclasses.dataclass(eq=False)
+class Trial:
+    """One evaluation. The merit is what descent lowers: the log of the loss, plus penalties.
+
+    Attributes:
+        outcome: Whatever the caller keeps with it.
+    """
 
     point: np.ndarray
     merit: float
-    gradient: np.ndarray
+    find_gradient: Callable[[], np.ndarray]
+    outcome: Any = None
+
+    @functools.cached_property
+    def gradient(self) -> np.ndarray:
+        """Found on first use, since it may cost as much as the merit did."""
+        return self.find_gradient()
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(np.isfinite(self.merit) and np.isfinite(self.gradient).all())
+
+
+def best_first(trials: list[Trial]) -> Iterator[Trial]:
+    """The usable trials. Only those that are taken have their gradients found."""
+    return (trial for trial in sorted(trials, key=lambda trial: trial.merit) if trial.is_usable)
 
 
 Evaluate: TypeAlias = Callable[[np.ndarray], Trial]
@@ -71,17 +93,21 @@ def lbfgs(
     radius, merits = _LONGEST_STEP, [current.merit]
     for count in range(steps + 1):
         point, gradient = current.point, current.gradient
-        direction = _feasible_direction(current, curvature, space)
+        direction = _feasible_direction(point, gradient, curvature, space)
         reach = np.abs(direction).max(initial=0) or 1
         length = max(min(1, radius / reach), shortest / reach)
         step = space.clip(point + length * direction) - point
         has_stalled = len(merits) > _PATIENCE and merits[-1 - _PATIENCE] - current.merit <= tol
         if has_stalled or -(gradient @ direction) * length * (1 - min(length, 1) / 2) <= tol:
             return True
+        if count and reach < shortest / 2:
+            return True
         if count == steps:
             break
         trial, slope = evaluate(space.clip(point + step)), gradient @ step
-        if np.isfinite(trial.merit):
+        if length == shortest / reach and not trial.merit < current.merit - tol:
+            return True
+        if trial.is_usable:
             # Powell's damping: a slope that has not eased makes the next step five times longer.
             change, expected = trial.gradient - gradient, -length * gradient
             if step @ change < 0.2 * (step @ expected) > 0:
@@ -89,37 +115,40 @@ def lbfgs(
                 change = share * change + (1 - share) * expected
             curvature.append((step, change))
             merits.append(min(trial.merit, current.merit))
-        if length == shortest / reach and not trial.merit < current.merit - tol:
-            return True
-        if trial.merit < current.merit:
+        if trial.is_usable and trial.merit < current.merit:
             current, radius = trial, min(_LONGEST_STEP, max(radius, 3 * np.abs(step).max()))
         else:  # Back off to the minimum of the parabola through both ends.
-            rise = max(trial.merit - current.merit - slope, np.finfo(float).tiny)
+            rise = max(abs(trial.merit - current.merit) - slope, np.finfo(float).tiny)
             radius = np.abs(step).max() * np.clip(-slope / (2 * rise), 0.2, 0.5)
     return False
 
 
 def leap(evaluate: Evaluate, trials: list[Trial], space: Space, tol: float) -> None:
-    """Take long steps down the mean of the best trials' gradients, for as long as they gain.
+    """Take long steps that the two best trials both say go downhill, for as long as they gain.
 
-    On a jagged loss, one gradient may promise nothing where the trend still falls.
+    On a jagged loss, or across a narrow valley, one gradient misleads. The shortest mixture of
+    two points along the valley, and vanishes if the minimum lies between them.
 
     Args:
         trials: Those so far, which `evaluate` extends.
     """
     while True:
-        best, *others = sorted(trials, key=lambda trial: trial.merit)[:_TREND]
-        trend = best._replace(gradient=np.mean([trial.gradient for trial in (best, *others)], 0))
-        step = _feasible_direction(trend, [], space)
-        if -trend.gradient @ step <= 2 * tol:
+        best, *others = itertools.islice(best_first(trials), 2)
+        is_free = _feasible_direction(best.point, best.gradient, [], space) != 0
+        first, second = (is_free * trial.gradient for trial in (best, *(others or [best])))
+        apart = first - second
+        trend = first - apart * np.clip(first @ apart / (apart @ apart or 1), 0, 1)
+        step = _feasible_direction(best.point, trend, [], space)
+        if -trend @ step <= 2 * tol:
             return
         if not evaluate(space.clip(best.point + step)).merit < best.merit - tol:
             return
 
 
-def _feasible_direction(current: Trial, curvature: Curvature, space: Space) -> np.ndarray:
+def _feasible_direction(
+    point: np.ndarray, gradient: np.ndarray, curvature: Curvature, space: Space
+) -> np.ndarray:
     """The quasi-Newton step, in the coordinates that a bound does not block."""
-    point, gradient = current.point, current.gradient
     free, direction = np.ones(len(point), bool), -gradient
     for attempt in range(len(point) + 1):
         blocked = free & np.where(direction < 0, point <= space.low, point >= space.high)
@@ -176,16 +205,15 @@ def follow(
     optimizer = optax.with_extra_args_support(optimizer)
 
     @jax.jit
-    def update(trial: Trial, state: Any) -> tuple[jax.Array, Any]:
-        extras = {"value": trial.merit, "grad": trial.gradient, "value_fn": merit}
-        return optimizer.update(trial.gradient, state, trial.point, **extras)
+    def update(point: Any, value: Any, gradient: Any, state: Any) -> tuple[jax.Array, Any]:
+        return optimizer.update(gradient, state, point, value=value, grad=gradient, value_fn=merit)  # type: ignore[no-any-return]
 
     state, merits = optimizer.init(jax.numpy.asarray(current.point)), [current.merit]
     for _ in range(steps):
-        change, state = update(current, state)
+        change, state = update(current.point, current.merit, current.gradient, state)
         for length in 0.25 ** np.arange(6):  # Back off from a failed solve.
             trial = evaluate(space.clip(current.point + length * np.asarray(change)))
-            if np.isfinite(trial.merit):
+            if trial.is_usable:
                 current = trial
                 break
         merits.append(current.merit)

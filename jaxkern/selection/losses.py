@@ -1,18 +1,20 @@
 """Held-out predictions and losses, differentiable in the model and in the data."""
 
+from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern.dispatch import compiled
 from jaxkern.hyperparameters import check_values
 from jaxkern.inputs import as_dataset, as_weights
-from jaxkern.precision import Numbers, is_traced, is_tracing, keeps_precision, on_host
+from jaxkern.precision import Numbers, is_traced, keeps_precision, on_host
 from jaxkern.selection.folds import Splits, make_splits, strata_of
-from jaxkern.selection.objectives import Loss, Marginal, Validation, explain_failure, loss_of
+from jaxkern.selection.objectives import Marginal, explain_failure
+from jaxkern.selection.validation import Loss, Validation
 
 
 def loo_splits(model: Any, rows: int) -> Splits | None:
@@ -22,15 +24,14 @@ def loo_splits(model: Any, rows: int) -> Splits | None:
     return [(np.delete(np.arange(rows), row), np.array([row])) for row in range(rows)]
 
 
-@eqx.filter_jit
-def evaluate(validation: Validation, model: Any) -> tuple[Array, Array]:
-    """The loss, and each row's mean prediction over the folds that test it."""
-    value, (predictions, _) = validation(model)
+@compiled
+def _by_row(validation: Validation, predictions: Array) -> Array:
+    """Each row's mean prediction over the folds that test it."""
     rows, size = validation.tested.reshape(-1), len(validation.X)
     flat = predictions.reshape(len(rows), -1)
     counts = jax.ops.segment_sum(jnp.ones_like(flat), rows, size)
     means = jax.ops.segment_sum(flat, rows, size) / jnp.maximum(counts, 1)
-    return value, jnp.where(counts > 0, means, jnp.nan).reshape(size, *predictions.shape[2:])
+    return jnp.where(counts > 0, means, jnp.nan).reshape(size, *predictions.shape[2:])
 
 
 def _held_out(
@@ -39,19 +40,17 @@ def _held_out(
     splits: Splits | None,
     score_weight: Numbers = None,
     loss: Loss | None = None,
-) -> tuple[Numbers, Numbers]:
-    """The loss, and each row's mean held-out prediction."""
+) -> tuple[Numbers, Callable[[], Numbers]]:
+    """The loss, and a function that gives each row's mean held-out prediction."""
     check_values(model)
     X, y, weight = dataset
     scores = weight if score_weight is None else score_weight
     scores = as_weights(scores, len(X), X.dtype, "score_weight")
     validation = Validation.of(model, (X, y, weight, scores), splits, loss)
-    if not is_tracing():
-        validation = validation.prepared(on_host(model))
-    value, by_row = on_host(evaluate(validation, model))
+    value, predictions = on_host(validation.measure(model))
     if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
-    return value, by_row[: len(X)]
+    return value, lambda: on_host(_by_row(validation, predictions))[: len(X)]
 
 
 @keeps_precision
@@ -107,7 +106,7 @@ def cv_loss(
 def loo_predict(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None) -> Numbers:
     """Each row's prediction from the fit to all other rows."""
     dataset = as_dataset(X, y, sample_weight)
-    return _held_out(model, dataset, loo_splits(model, len(dataset[0])))[1]
+    return _held_out(model, dataset, loo_splits(model, len(dataset[0])))[1]()
 
 
 @keeps_precision
@@ -124,7 +123,7 @@ def cv_predict(
     dataset = as_dataset(X, y, sample_weight)
     return _held_out(
         model, dataset, make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
-    )[1]
+    )[1]()
 
 
 @keeps_precision
@@ -136,7 +135,7 @@ def marginal_loss(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers 
     """
     check_values(model)
     X, y, weight = as_dataset(X, y, sample_weight)
-    value = on_host(loss_of(Marginal.of(model, X, y, weight), model))
+    value = on_host(Marginal.of(model, X, y, weight).measure(model)[0])
     if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
     return value

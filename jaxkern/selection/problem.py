@@ -23,7 +23,8 @@ from jaxkern.selection.folds import (
     subsample,
 )
 from jaxkern.selection.losses import cv_loss, loo_loss, loo_splits, marginal_loss
-from jaxkern.selection.objectives import Custom, Loss, Marginal, Objective, Validation
+from jaxkern.selection.objectives import Custom, Marginal, Objective
+from jaxkern.selection.validation import DualValidation, Loss, Validation
 
 _SMALLEST_STAGE = 200
 # With fewer rows, the exact gradient costs about as little as a sketched one.
@@ -160,7 +161,7 @@ class Problem:
             part = self.subset(kept := subsample(self._strata, rows / self.rows, least, seed))
             if part.splits == [] or part.rows > 0.7 * stages[0].rows:
                 break
-            if isinstance(whole, Validation) and whole.is_iterative and whole.folds:
+            if isinstance(whole, DualValidation) and whole.folds:
                 # Its cost follows the rows in use, so one program serves all stages.
                 folds = whole.folds.thinned(kept, 0.9 * part.rows)
                 stages.insert(0, Stage(part.rows, dataclasses.replace(whole, folds=folds)))

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,19 +21,17 @@ from jaxkern.hyperparameters import (
     per_row,
     replace,
 )
-from jaxkern.precision import Numbers, on_host
+from jaxkern.precision import Numbers
 from jaxkern.progress import progress_bar
 from jaxkern.selection import descent
 from jaxkern.selection.descent import Trial
-from jaxkern.selection.objectives import explain_failure, loss_of
+from jaxkern.selection.objectives import explain_failure
 from jaxkern.selection.problem import Problem, Stage
 from jaxkern.selection.space import Bounds, Space
 
 # On a subsample, a faint pull towards typical values keeps a hyperparameter that does not yet
 # matter off the far end of its plateau, where more rows could not bring it back.
 _PULL = 2.0
-# An SVM's loss is only piecewise smooth, and a shorter step measures its kinks, not its curvature.
-_KINK_STEP = 0.5
 _CHEAP_ROWS = 2000
 # A tighter tolerance than this needs exact gradients.
 _SKETCH_TOLERANCE = 1e-4
@@ -72,22 +69,25 @@ class Point(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class _Candidate:
-    """One model's progress. `best` is its best trial on the stage that it last ran on.
+    """One model's progress, with its trials on the stage that it last ran on.
 
     Attributes:
         scans: Whether to look for a start, or to descend from the model's own values.
+        starts: Those of the trial with the lowest merit.
     """
 
     number: int
     space: Space
     scans: bool = True
-    best: Trial | None = None
-    point: Point | None = None
     curvature: descent.Curvature = dataclasses.field(default_factory=list)
     trials: list[Trial] = dataclasses.field(default_factory=list)
-    starts: Numbers = None
+    starts: Any = None
     has_signal: bool = False
     converged: bool = False
+
+    @property
+    def best(self) -> Trial | None:
+        return next(descent.best_first(self.trials), None)
 
     @property
     def merit(self) -> float:
@@ -154,12 +154,12 @@ class Search:
                 sizes = np.abs([row["loss"] for row in self.history])
                 self._unit = float(np.median(sizes[np.isfinite(sizes)])) or 1.0
                 winner = self._race()
-        if winner.point is None or winner.best is None:
+        if winner.best is None:
             problem, space = self._problem, winner.space
             model = replace(space.model, space.values(space.typical))
             rows = slice(problem.rows)
             raise explain_failure(model, problem.X[rows], problem.y[rows], problem.weight[rows])
-        self.best, self.converged = winner.point, winner.converged and not self._is_stopped
+        self.best, self.converged = winner.best.outcome, winner.converged and not self._is_stopped
         self.at_bounds = winner.space.at_bounds(winner.best.point)
         self.message = (
             "Converged."
@@ -212,26 +212,25 @@ class Search:
         make_room_for_code()
         options, space, carried = self._options, candidate.space, candidate.best
         evaluate = functools.partial(self._evaluate, candidate, stage)
-        is_kinked = stage.objective.is_iterative
-        candidate.best = candidate.point = candidate.starts = None
+        objective, is_last = stage.objective, stage is self._stages[-1]
+        shortest, candidate.starts = objective.shortest_step, None
         candidate.trials.clear()
-        if is_kinked:
-            candidate.curvature[:] = [
-                pair for pair in candidate.curvature if np.abs(pair[0]).max() > _KINK_STEP / 2
-            ]
+        candidate.curvature[:] = [
+            pair for pair in candidate.curvature if np.abs(pair[0]).max() > shortest / 2
+        ]
         if carried is not None:
             evaluate(carried.point)
         elif not candidate.scans:
             evaluate(space.given)
         is_lost = not candidate.has_signal and (candidate.scans or carried is not None)
         if candidate.best is None or (is_lost and not self._is_stopped):
-            descent.scan(evaluate, space, 0.05 if is_kinked else np.log(2))
+            descent.scan(evaluate, space, objective.scan_rise)
             candidate.curvature.clear()
         if candidate.best is None or self._is_stopped:
             return
         start, tol, steps = candidate.best, options.tol, options.max_steps
-        if stage is self._stages[-1]:  # A logarithm's tolerance is in its own units.
-            tol /= stage.objective.unit or 1
+        if is_last:  # A logarithm's tolerance is in its own units.
+            tol /= objective.unit or 1
         if options.optimizer is not None and space.axes:
             merit = functools.partial(self._traced_merit, space, stage)
             candidate.converged = descent.follow(
@@ -240,19 +239,17 @@ class Search:
         else:
             # The first descent is cheap, and learns the curvature that later ones rely on.
             # Those in between only point the way, unless the last has a likelihood's tolerance.
-            if (carried is None and not is_kinked) or (
-                stage.objective.unit and stage is not self._stages[-1]
-            ):
+            if (carried is None and not shortest) or (objective.unit and not is_last):
                 tol /= 30
-            elif stage is not self._stages[-1]:
+            elif not is_last:
                 tol *= 3
             candidate.converged = descent.lbfgs(
-                evaluate, start, space, candidate.curvature, tol, steps, is_kinked * _KINK_STEP
+                evaluate, start, space, candidate.curvature, tol, steps, shortest
             )
-            if is_kinked and candidate.converged and stage is self._stages[-1]:
+            if shortest and candidate.converged and is_last:
                 descent.leap(evaluate, candidate.trials, space, tol)
-        if stage is not self._stages[-1] and not candidate.has_signal and candidate.point:
-            candidate.has_signal = stage.objective.shows_signal(*candidate.point[1:])
+        if not is_last and not candidate.has_signal:
+            candidate.has_signal = objective.shows_signal(*(candidate.best or start).outcome[1:])
 
     def _penalty(self, space: Space, stage: Stage, point: Numbers) -> tuple[Numbers, Numbers]:
         """The guard against overfitting with a width per feature, and its gradient."""
@@ -265,7 +262,7 @@ class Search:
         return value / rows, (2 * spread + pull * offset / distance) / rows
 
     def _traced_merit(self, space: Space, stage: Stage, point: jax.Array) -> jax.Array:
-        loss = loss_of(stage.objective, replace(space.model, space.values(point)))
+        loss = stage.objective.measure(replace(space.model, space.values(point)))[0]
         unit = stage.objective.unit or self._unit
         merit = jnp.log(loss) if unit is None else loss / unit
         return merit + self._penalty(space, stage, point)[0]
@@ -274,10 +271,9 @@ class Search:
         space = candidate.space
         values = space.values(point)
         model = replace(space.model, values)
-        objective = stage.objective.prepared(model, candidate.starts)
-        (loss, (predictions, starts)), slopes = value_and_gradient(values, model, objective)
-        predictions, starts, slopes = on_host((predictions, starts, slopes))
-        loss, gradient = float(loss), space.gradient(values, slopes)
+        loss, predictions, slopes, starts = stage.objective.evaluate(
+            model, values, candidate.starts
+        )
         penalty, penalty_gradient = self._penalty(space, stage, point)
         row = {
             "seconds": time.perf_counter() - self._began,
@@ -291,19 +287,22 @@ class Search:
         }
         self.history.append(row)
 
-        trial = Trial(point, np.inf, np.zeros_like(point))
-        if np.isfinite(loss) and np.isfinite(gradient).all():
+        trial = Trial(point, np.inf, lambda: np.zeros_like(point))
+        if np.isfinite(loss):
             unit = stage.objective.unit or self._unit
             if unit is None and loss <= 0:
                 raise _NotPositive
-            merit = np.log(loss) if unit is None else loss / unit
-            trial = Trial(point, merit + penalty, gradient / (unit or loss) + penalty_gradient)
+            trial = Trial(
+                point,
+                (np.log(loss) if unit is None else loss / unit) + penalty,
+                lambda: space.gradient(values, slopes()) / (unit or loss) + penalty_gradient,
+                Point(model, loss, predictions),
+            )
             if stage is self._stages[-1]:
-                self.points.append(Point(model, loss, predictions))
-            candidate.trials.append(trial)
-            if trial.merit < candidate.merit:
-                candidate.best, candidate.point = trial, Point(model, loss, predictions)
+                self.points.append(trial.outcome)
+            if all(trial.merit < other.merit for other in candidate.trials):
                 candidate.starts = starts
+            candidate.trials.append(trial)
 
         self._bar.set_postfix(rows=stage.rows, loss=f"{loss:.4g}", refresh=False)
         self._bar.update()
@@ -314,14 +313,6 @@ class Search:
 
 
 def _compile(space: Space, stage: Stage) -> None:
-    if stage.objective.is_iterative:  # Its stages share one program.
-        return
     values = space.values(space.typical)
     with jax.enable_x64(True):
-        arguments = values, replace(space.model, values), stage.objective
-        value_and_gradient.lower(*arguments).compile()  # type: ignore[attr-defined]
-
-
-@eqx.filter_jit
-def value_and_gradient(values: dict[str, Numbers], model: Any, objective: Any) -> Any:
-    return jax.value_and_grad(lambda free: objective(replace(model, free)), has_aux=True)(values)
+        stage.objective.compile(replace(space.model, values), values)

@@ -14,10 +14,10 @@ from jaxkern.hyperparameters import check_names, check_values, names_under, per_
 from jaxkern.inputs import as_dataset
 from jaxkern.precision import Numbers, is_tracing, on_host
 from jaxkern.printing import Readable
-from jaxkern.selection.objectives import Loss, loss_of
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options, Search
 from jaxkern.selection.space import Bounds
+from jaxkern.selection.validation import Loss
 from jaxkern.status import ConvergenceWarning
 
 
@@ -153,7 +153,7 @@ def loss_surface(
     dataset = _host_dataset(X, y, sample_weight, None)
     with jax.enable_x64(True):
         stage = Problem.of([model], dataset, **objective).limited(max_rows, 0).stage()
-        losses = [float(loss_of(stage.objective.prepared(one), one)) for one in models]
+        losses = [float(stage.objective.measure(one)[0]) for one in models]
     return np.reshape(losses, [len(axis) for axis in axes])
 
 
