@@ -56,6 +56,10 @@ def gaussian_processes(library):
     times = (seconds, peer_seconds, peer_seconds / seconds, first)
     check = f"{np.abs(np.subtract(found, expected)).max():.0e}"
     table.add("mean and deviation, 20,000 queries", "scikit-learn", *times, check)
+    with jax.enable_x64(True):
+        factors = jax.device_put((np.ones((10_000, 2000)), np.ones((2000, 2000))))
+        flops, _ = warm(lambda: jax.block_until_ready(factors[0] @ factors[1]))
+    table.add("the same", "a product of n² q flops", seconds, flops, flops / seconds, None, None)
 
 
 def coverage(library):
@@ -114,7 +118,7 @@ def gram_matrices(library):
         cells = []
         for features in (10, 500):
             X = np.random.default_rng(0).random((4000, features))
-            seconds = warm(ours, X, budget=0.3)[0]
+            seconds = warm(ours, X, budget=0.6)[0]
             cells += [seconds, best_of_some(peer, X)[0] / seconds]
         table.add(name, *cells)
 

@@ -28,7 +28,7 @@ def warm(function, *arguments, budget=1.5):
 def best_of_some(function, *arguments):
     """For a peer, which compiles nothing: one call if that is slow, and otherwise as `warm`."""
     seconds, result = once(function, *arguments)
-    return (seconds, result) if seconds > 0.5 else warm(function, *arguments, budget=0.3)
+    return (seconds, result) if seconds > 0.5 else warm(function, *arguments, budget=0.6)
 
 
 def measured(function, *arguments):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 from sklearn import decomposition, gaussian_process, kernel_ridge, svm
@@ -63,19 +64,21 @@ def _data(name, rows, features, outputs):
     return X, y if name == "SVC" else targets + 0.1 * rng.normal(size=targets.shape)
 
 
+def _ours(name, peer):
+    skipped = "probability", "cache_size"
+    shared = {key: value for key, value in peer.get_params(False).items() if key not in skipped}
+    return getattr(estimators, name)(**shared)
+
+
 def _rows_of(name, rows, features, outputs, kernel):
     """For each operation: its name, the peer's time, and ours first, warm and through the core."""
     (X, y), peer = _data(name, rows, features, outputs), clone(PEERS[name])
     peer.set_params(kernel=RBF((features / 2) ** 0.5) if "Process" in name else kernel)
-    shared = {
-        key: value
-        for key, value in peer.get_params(deep=False).items()
-        if key not in ("probability", "cache_size")
-    }
-    ours, core = getattr(estimators, name)(**shared), CORE[name](jk.RBF(1 / features))
+    ours, core = _ours(name, peer), CORE[name](jk.RBF(1 / features))
     fitted = core.fit(X, y) if kernel == "rbf" else None
     method = "transform" if "PCA" in name else "predict"
-    operations = [("fit", "fit", core, (X, y)), (method, method, fitted, (X[:5000],))]
+    # On the training array itself, NumPy would notice the symmetry and halve the peer's work.
+    operations = [("fit", "fit", core, (X, y)), (method, method, fitted, (X[:5000] + 0.01,))]
     operations += [(f"{method} one row", method, fitted, (X[:1],))] * (rows == 200)
     for label, attribute, inner, arguments in operations:
         first, _ = once(getattr(ours, attribute), *arguments)
@@ -106,9 +109,10 @@ def _grid(machine, X, y):
 
 
 def _import_seconds(module):
-    return min(
-        once(subprocess.check_call, [sys.executable, "-c", f"import {module}"])[0] for _ in range(5)
-    )
+    """With bytecode, as in an installed package."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", f"import {module}"]
+        return warm(subprocess.check_call, command, budget=4)[0]
 
 
 def overheads(library):
@@ -124,4 +128,21 @@ def overheads(library):
     table.add("MB after 1,000 fits of random sizes, beside after 500", *peaks[::-1])
 
 
-TABLES = {"sweep": sweep, "overheads": overheads}
+def growth(library):
+    """Time and peak memory on n rows and on ten times as many, beside the method's own order."""
+    table = Table("work", "rows", "s", "s at 10×", "MB", "MB at 10×", "order of time")
+    for name, rows, order in [
+        ("KernelRidge", 1000, "n³"),
+        ("GaussianProcessRegressor", 1000, "n³"),
+        ("KernelPCA", 1000, "n²"),
+        ("SVC", 5000, "n² to n³"),
+        ("SVR", 3000, "n² to n³"),
+    ]:
+        ours = _ours(name, PEERS[name])
+        sets = [_data(name, count, 10, 1) for count in (rows, 10 * rows)]
+        seconds = [warm(ours.fit, *data, budget=0.3)[0] for data in sets]
+        peaks = [fresh(clone(ours).fit, *data)[1] / 1e6 for data in sets]
+        table.add(f"`{name}` fit", rows, *seconds, *peaks, order)
+
+
+TABLES = {"sweep": sweep, "overheads": overheads, "growth": growth}

@@ -90,13 +90,15 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         try:
             if self.optimizer is not None and hyperparameters(self._model(self.kernel_).kernel):
                 self.kernel_ = self._tuned()
-            fit = on_host(self._model(self.kernel_).fit(X, self.y_train_))
+            model = self._model(self.kernel_)
+            fit = on_host(model.fit(X, self.y_train_))
         except SolveError as error:
             raise np.linalg.LinAlgError(
                 f"{error} Here the noise is the parameter alpha."
             ) from error
         self._fit, self.alpha_ = dataclasses.replace(fit, kernel=None, centers=None), fit.coef
-        self.log_marginal_likelihood_value_ = self._likelihood(self.kernel_)
+        with jax.enable_x64(True):
+            self.log_marginal_likelihood_value_ = _negated(model.fitted_loss(fit, self.y_train_))
         return self
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
@@ -192,8 +194,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     def _likelihood(self, kernel: Any) -> float:
         model = self._model(kernel)
         with jax.enable_x64(True):
-            loss = float(self._objective(model).measure(model)[0])
-        return -loss if np.isfinite(loss) else -np.inf
+            return _negated(float(self._objective(model).measure(model)[0]))
 
     def _tuned(self) -> Any:
         if not (callable(self.optimizer) or self.optimizer == "fmin_l_bfgs_b"):
@@ -252,6 +253,11 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
 @eqx.filter_jit
 def _white_noise(kernel: Kernel, X: jax.Array) -> jax.Array:
     return white_noise(cast(kernel, X.dtype), X)
+
+
+def _negated(loss: float) -> float:
+    """As in scikit-learn, a likelihood that cannot be computed is zero."""
+    return -loss if np.isfinite(loss) else -np.inf
 
 
 def _squeezed(values: np.ndarray, axis: int) -> np.ndarray:

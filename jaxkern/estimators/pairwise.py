@@ -12,6 +12,7 @@ from jaxkern.estimators.base import KernelEstimator, dense
 from jaxkern.hardware import block_rows, memory_limit, require_memory
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.models import CG, Expansion, Nystrom
+from jaxkern.models.expansion import kernel_sum
 from jaxkern.status import KernelOverflowError
 
 
@@ -69,9 +70,9 @@ class PairwiseEstimator(KernelEstimator):
             batches = gen_batches(X.shape[0], 8 * block_rows(len(coef)))
             sums = [self._matrix(X[batch], self.X_fit_) @ coef for batch in batches]
             return np.asarray(np.concatenate(sums) + intercept)
-        fit = Expansion(self._kernel, dense(self.X_fit_), coef, intercept, *self._accuracy)
+        terms = dense(self.X_fit_), coef, intercept, self._accuracy[1]
         with jax.enable_x64(True):
-            return np.asarray(fit.evaluate(dense(X)))
+            return np.asarray(kernel_sum(self._kernel, *terms, dense(X)))
 
 
 def _stored_bytes(X: Any) -> float:

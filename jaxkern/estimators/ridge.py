@@ -29,14 +29,21 @@ class _RidgeEstimator(PairwiseEstimator):
         if len(alphas) not in (1, Y.shape[1]):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {Y.shape[1]} targets.")
         kernel, rows = self._kernel_and_rows(X, stored=self._needs_matrix(X))
-        alphas, fits, columns = np.broadcast_to(alphas, Y.shape[1]), [], []
-        for alpha in dict.fromkeys(alphas.tolist()):
-            columns.append(np.flatnonzero(alphas == alpha))
-            model = Ridge(kernel, alpha, self.fit_intercept, self.solver)
-            fits.append(_fit(model, rows, Y[:, columns[-1]], sample_weight))
-        order = np.argsort(np.concatenate(columns))
-        self.dual_coef_ = np.hstack([f.coef for f in fits])[:, order].reshape(-1, *y.shape[1:])
-        self.intercept_ = np.hstack([f.intercept for f in fits])[order].reshape(y.shape[1:])[()]
+        models = [
+            Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in np.unique(alphas)
+        ]
+        columns = [slice(None)] if len(models) == 1 else [alphas == one.alpha for one in models]
+        fits = [
+            _fit(one, rows, Y[:, own], sample_weight)
+            for one, own in zip(models, columns, strict=True)
+        ]
+        coef, intercept = np.empty((len(fits[0].coef), Y.shape[1]), X.dtype), np.empty_like(Y[0])
+        for fit, own in zip(fits, columns, strict=True):
+            coef[:, own], intercept[own] = fit.coef, fit.intercept
+        self.dual_coef_, self.intercept_ = (
+            coef.reshape(-1, *y.shape[1:]),
+            intercept.reshape(y.shape[1:])[()],
+        )
         self._keep(X, max(fits, key=lambda fit: fit.cancellation))
 
     def _values(self, X: Any) -> np.ndarray:

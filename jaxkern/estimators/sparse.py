@@ -25,9 +25,9 @@ _COMMON_FEATURES = 128
 
 def stays_sparse(kernel: Kernel, X: Any) -> bool:
     """Whether X is wide and sparse, and the kernel needs only its inner products."""
-    is_standard = type(kernel).gram in (Stationary.gram, DotProduct.gram)
-    is_wide = sparse.issparse(X) and X.shape[1] > _FEW_FEATURES
-    return is_wide and is_standard and np.ndim(kernel.gamma) == 0  # type: ignore[attr-defined]
+    if not sparse.issparse(X) or X.shape[1] <= _FEW_FEATURES:
+        return False
+    return type(kernel).gram in (Stationary.gram, DotProduct.gram) and np.ndim(kernel.gamma) == 0  # type: ignore[attr-defined]
 
 
 class OnSparse(Kernel):

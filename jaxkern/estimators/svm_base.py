@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, gen_batches
+from sklearn.utils import check_array
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -18,7 +18,7 @@ from jaxkern.estimators.sparse import OnSparse, stays_sparse
 from jaxkern.hardware import block_rows, size_class
 from jaxkern.kernels import Kernel, Linear, Precomputed
 from jaxkern.models.support_vector import SupportVectorMachine, unfinished
-from jaxkern.models.svm_fits import SVMFit
+from jaxkern.models.svm_fits import SVMFit, support_sums
 
 
 class SVMEstimator(KernelEstimator, abc.ABC):
@@ -110,11 +110,9 @@ class SVMEstimator(KernelEstimator, abc.ABC):
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=self._fit.coef.dtype)
         width = np.size(self._fit.intercept) + (self.shape_fit_[0] if self._kernel is None else 0)
-        batches = gen_batches(X.shape[0], 8 * block_rows(width))
-        classes = getattr(self, "classes_", None)
-        return np.concatenate(
-            [self._output(method, self._decision(X[b]), classes) for b in batches]
-        )
+        size, classes = 8 * block_rows(width), getattr(self, "classes_", None)
+        batches = (X[start : start + size] for start in range(0, X.shape[0], size))
+        return np.concatenate([self._output(method, self._decision(b), classes) for b in batches])
 
     def _decision(self, X: Any) -> np.ndarray:
         """The core fit's decision values, with a column for each pair of classes."""
@@ -128,9 +126,8 @@ class SVMEstimator(KernelEstimator, abc.ABC):
             both = sparse.vstack([sparse.csr_array(centers), sparse.csr_array(X)])
             kernel, numbers = OnSparse.of(kernel, both), Precomputed.rows(both.shape[0], X.dtype)
             centers, X = np.split(numbers, [centers.shape[0]])
-        fit = dataclasses.replace(fit, kernel=kernel, centers=dense(centers))
         with jax.enable_x64(True):
-            return np.asarray(fit.evaluate(dense(X)))
+            return support_sums(kernel, dense(centers), fit, dense(X))
 
     @property
     def coef_(self) -> np.ndarray:

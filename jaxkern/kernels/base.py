@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern.dispatch import compiled, map_threads
 from jaxkern.hardware import block_rows, on_cpu, require_memory, tiling
 from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
@@ -96,23 +97,18 @@ class Kernel(Tunable):
         matrix, left = np.empty(shape, X.dtype), _parts(X)
         right = left if Z is None else _parts(Z)
 
-        def fill(rows: slice, columns: slice, tile: Array, is_finite: Array) -> None:
+        def fill(pair: tuple[tuple[slice, Array], ...]) -> None:
+            (rows, x), (columns, z) = pair
+            is_diagonal, target = Z is None and rows == columns, matrix[rows, columns]
+            tile, is_finite = map(np.asarray, _tile(self, x, None if is_diagonal else z))
             if not is_finite:
                 raise KernelOverflowError.of(self, X.dtype)
-            target = matrix[rows, columns]
-            target[:] = np.asarray(tile)[: len(target), : target.shape[1]]
-            if Z is None and rows != columns:
-                matrix[columns, rows] = np.asarray(tile).T[: target.shape[1], : len(target)]
+            target[:] = tile = tile[: len(target), : target.shape[1]]
+            if Z is None and not is_diagonal:
+                matrix[columns, rows] = tile.T
 
-        # The device works on the next tile while the host copies the last.
-        tiles = (
-            (rows, columns, *_tile(self, x, None if Z is None and rows == columns else z))
-            for rows, x in left
-            for columns, z in right
-            if Z is not None or columns.start <= rows.start
-        )
-        for tile, _ in itertools.pairwise(itertools.chain(tiles, [None])):
-            fill(*tile)  # type: ignore[misc]
+        pairs = itertools.product(left, right)
+        map_threads(fill, [(x, z) for x, z in pairs if Z is not None or z[0].start <= x[0].start])
         return matrix
 
     def _finite(self, values: Array) -> Array:
@@ -151,7 +147,7 @@ def _parts(X: np.ndarray) -> list[tuple[slice, Array]]:
     return [(cut, jax.device_put(pad_rows(X[cut], width))) for cut in cuts if cut.start < len(X)]
 
 
-@eqx.filter_jit
+@compiled
 def _tile(kernel: Kernel, X: Array, Z: Array | None) -> tuple[Array, Array]:
     return (values := _gram(kernel, X, Z)), jnp.isfinite((0 * values).sum())
 

@@ -4,6 +4,7 @@ import abc
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -78,7 +79,20 @@ class Sigmoid(DotProduct):
     coef0: Numbers = 1.0
 
     def profile(self, inner_product: Array) -> Array:
-        return jnp.tanh(inner_product + scalar("coef0", self.coef0))
+        return _tanh(inner_product + scalar("coef0", self.coef0))
+
+
+@jax.custom_jvp
+def _tanh(x: Array) -> Array:
+    """XLA's own takes float64 values one at a time, where its `exp` takes several."""
+    if x.dtype != jnp.float64:
+        return jnp.tanh(x)
+    square = x * x
+    near_zero = x * (1 + square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315))))
+    return jnp.where(square < 4e-4, near_zero, 1 - 2 / (jnp.exp(2 * x) + 1))
+
+
+_tanh.defjvps(lambda tangent, value, _: tangent * (1 - value * value))
 
 
 class Tanimoto(Kernel):

@@ -35,6 +35,14 @@ def inverse_factor(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     return jnp.block([[first, corner], [jnp.zeros_like(below), second]])
 
 
+def _times_upper(B: Array, upper: Array) -> Array:
+    """``B @ upper``, which on a CPU skips the block of zeros if B is large."""
+    if min(len(B), len(upper)) < 384 or not on_cpu():
+        return matmul(B, upper)
+    half = len(upper) // 2
+    return jnp.hstack([matmul(B[:, :half], upper[:half, :half]), matmul(B, upper[:, half:])])
+
+
 def _subtract(total: Array, start: Numbers, stop: Numbers, term: Callable[[Array], Array]) -> Array:
     return lax.fori_loop(start, stop, lambda k, rest: rest - term(k), total)
 
@@ -54,7 +62,7 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
         pivot = inverse_factor(remainder(L, j, j) + jnp.diag(noise[j]))
 
         def below(i: Array, L: Tiles) -> Tiles:
-            return L.at[slot(i, j)].set(matmul(remainder(L, i, j), pivot))
+            return L.at[slot(i, j)].set(_times_upper(remainder(L, i, j), pivot))
 
         return lax.fori_loop(j + 1, count, below, L.at[slot(j, j)].set(pivot))
 
@@ -66,7 +74,7 @@ def forward(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Ar
 
     def step(i: Array, x: Array) -> Array:
         rest = _subtract(x[i], 0, i, lambda k: matmul(x[k], L[slot(i, k)].T))
-        return x.at[i].set(matmul(rest, L[slot(i, i)]))
+        return x.at[i].set(_times_upper(rest, L[slot(i, i)]))
 
     return lax.fori_loop(0, per_side(L) if count is None else count, step, split(B, L).mT)
 
@@ -92,7 +100,7 @@ def invert_factor(L: Tiles) -> Tiles:
         def entry(i: Array, V: Tiles) -> Tiles:
             zeros = jnp.zeros_like(V[0])
             rest = _subtract(zeros, j, i, lambda k: matmul(V[slot(k, j)], V[slot(i, k)].T))
-            return V.at[slot(i, j)].set(matmul(rest, V[slot(i, i)]))
+            return V.at[slot(i, j)].set(_times_upper(rest, V[slot(i, i)]))
 
         return lax.fori_loop(j + 1, count, entry, V)
 

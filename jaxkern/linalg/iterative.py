@@ -4,18 +4,24 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.low_rank import Basis, choose_centers, moments
-from jaxkern.linalg.products import kernel_product, symmetric_product
-from jaxkern.linalg.regularised import System
+from jaxkern.linalg.products import View, kernel_product, symmetric_product
+from jaxkern.linalg.regularised import System, largest_entries
 from jaxkern.precision import is_tracing, matmul
 from jaxkern.status import Status
 
 T = TypeVar("T")
+
+# From this many rows, steps in float32 save more time than their second program takes to compile.
+_MANY_ROWS = 4000
+# They are checked after this many, or once the residual has fallen by this factor.
+_LEG_STEPS, _LEG_GAIN = 30, 30
 
 
 class Preconditioner(NamedTuple):
@@ -73,8 +79,9 @@ class _Iterate(NamedTuple):
     size: Array
 
 
-def _times(system: System, V: Array) -> Array:
-    return symmetric_product(system.kernel, system.X, V) + system.noise[:, None] * V
+def _times(system: System, V: Array, is_rough: bool = False) -> Array:
+    matrix, size = (View.rough if is_rough else View.exact)(*system[:2]), largest_entries(V)[None]
+    return symmetric_product(matrix, V / size) * size + system.noise[:, None] * V
 
 
 def _size(system: System, R: Array) -> Array:
@@ -92,7 +99,7 @@ def _restart(system: System, B: Array, x: Array, steps: Array) -> _Iterate:
 
 
 @eqx.filter_jit
-def _step(system: System, inverse: Preconditioner, state: _Iterate) -> _Iterate:
+def _step(system: System, inverse: Preconditioner, state: _Iterate, is_rough: bool) -> _Iterate:
     (kernel, X, _), (centers, T, diagonal) = system, inverse
     is_out, r = _is_left_out(system)[:, None], state.residual
     inner = matmul(matmul(kernel_product(kernel, centers, X, r / diagonal[:, None]).T, T), T.T).T
@@ -100,9 +107,9 @@ def _step(system: System, inverse: Preconditioner, state: _Iterate) -> _Iterate:
     # Polak and Ribière's form forgives rounding in the preconditioner.
     turn = _ratio((z * (r - state.last_residual)).sum(0), state.product)
     direction, product = z + turn[None] * state.direction, (z * r).sum(0)
-    image = jnp.where(is_out, 0, _times(system, direction))
+    image = jnp.where(is_out, 0, _times(system, direction, is_rough))
     curvature = (direction * image).sum(0)
-    length = _ratio(product, jnp.where(curvature < 0, jnp.nan, curvature))[None]
+    length = _ratio((direction * r).sum(0), jnp.where(curvature < 0, jnp.nan, curvature))[None]
     x, residual = state.x + length * direction, r - length * image
     return _Iterate(x, residual, direction, r, product, state.steps + 1, _size(system, residual))
 
@@ -139,9 +146,27 @@ def conjugate_gradients(
     def unfinished(state: _Iterate) -> Array:
         return (relative(state) > tol) & (state.steps < max_steps)
 
-    def step(state: _Iterate) -> _Iterate:
+    def step(state: _Iterate, is_rough: bool = False) -> _Iterate:
         report(relative(state))
-        return _step(system, inverse, state)
+        return _step(system, inverse, state, is_rough)
+
+    def rough_leg(carry: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
+        """Steps in float32. They count, and more follow, if the true residual bears them out."""
+        state, goal = carry[0], relative(carry[0]) / _LEG_GAIN
+        ended = _loop(
+            lambda at: (
+                unfinished(at) & (relative(at) > goal) & (at.steps < state.steps + _LEG_STEPS)
+            ),
+            lambda at: step(at, True),
+            state,
+        )
+        true = _restart(system, B, ended.x, ended.steps)
+        drift = _ratio(_size(system, true.residual - ended.residual), first.size).max()
+        is_sound = drift <= jnp.maximum(relative(ended) / 2, 3 * goal)
+        # The direction carries on, since a restart would forget what the steps have learned.
+        ended = ended._replace(x=true.x, residual=true.residual, size=true.size)
+        undone = state._replace(steps=ended.steps, product=0 * state.product)
+        return jax.tree.map(lambda *both: jnp.where(is_sound, *both), ended, undone), is_sound
 
     def attempt(carry: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
         """The residual that the steps update drifts from the true one, so check and go on."""
@@ -151,7 +176,10 @@ def conjugate_gradients(
     def gains(carry: tuple[_Iterate, Array]) -> Array:
         return unfinished(carry[0]) & (relative(carry[0]) < carry[1] / 2)
 
-    last, _ = _loop(gains, attempt, (first, jnp.array(jnp.inf, B.dtype)))
+    last = first
+    if B.dtype == jnp.float64 and len(B) >= _MANY_ROWS:
+        last, _ = _loop(lambda at: unfinished(at[0]) & at[1], rough_leg, (first, jnp.array(True)))
+    last, _ = _loop(gains, attempt, (last, jnp.array(jnp.inf, B.dtype)))
     status = jnp.select(
         [~jnp.isfinite(relative(last)), relative(last) <= tol, last.steps >= max_steps],
         [Status.NOT_POSITIVE_DEFINITE.value, Status.OK.value, Status.STEP_LIMIT.value],

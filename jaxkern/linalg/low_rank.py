@@ -4,6 +4,7 @@ W whitens the centres' Gram matrix, so that ``φ(x)·φ(z)`` approximates the ke
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -13,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.hardware import round_up, size_class, stream_rows, tiling
+from jaxkern.hardware import round_up, size_class, stream_rows
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.cholesky import whitener
@@ -102,10 +103,10 @@ def moments(
 
     Args:
         centred: Measure from the means, and not from zero.
-        quick: Whiten the sum and not each row. That takes a third of the work, but squares the
+        quick: Whiten the sum and not each row. That takes half of the work, but squares the
             condition number, and adds `quick_jitter` to stay positive definite.
     """
-    sums = streamed(_quick_sums if quick else _whitened_sums, basis, X, Y, weight)
+    sums = streamed(_quick_sums if quick else _whitened_sums, basis, X, Y, weight, stream_rows())
     return _moments(basis, *sums, centred, quick)
 
 
@@ -115,53 +116,78 @@ def quick_jitter(basis: Basis, total: Numbers) -> Numbers:
     )
 
 
-def streamed(term: Callable[..., T], constants: Any, X: Numbers, Y: Numbers, weight: Numbers) -> T:
-    """The sum of `term(constants, X, Y, weight)` over blocks of rows.
+def streamed(
+    term: Callable[..., T], constants: Any, X: Numbers, Y: Numbers, weight: Numbers, block: int
+) -> T:
+    """The sum of `term(constants, X, Y, weight)` over blocks of `block` rows.
 
     Concrete rows reach the device a few blocks at a time, so X may be a memory map.
     """
     if is_tracing():
-        return _block_sum(term, constants, X, Y, weight)
+        return _block_sum(term, block, constants, X, Y, weight)
     chunk, total = _BLOCKS_PER_CALL * stream_rows() * device_count(), None
     with progress_bar("fitting", " rows", None, len(X)) as bar:
         for start in range(0, len(X), chunk):
             rows, targets, shares = (part[start : start + chunk] for part in (X, Y, weight))
             size = round_up(len(rows), stream_rows()) if start else size_class(len(rows))
             padded = pad_rows(rows, size), pad_rows(targets, size), pad_rows(shares, size, 0)
-            part = jax.block_until_ready(_block_sum(term, constants, *padded))
-            total = part if total is None else jax.tree.map(jnp.add, total, part)
+            part = _block_sum(term, block, constants, *padded)
+            total = jax.block_until_ready(part if total is None else _added(total, part))
             bar.update(len(rows))
     return total  # type: ignore[return-value]
 
 
 @eqx.filter_jit
-def _block_sum(term: Callable[..., T], constants: Any, *arrays: Array) -> T:
-    return sum_blocks(term, constants, stream_rows(), *arrays)
+def _block_sum(term: Callable[..., T], block: int, constants: Any, *arrays: Array) -> T:
+    return sum_blocks(term, constants, block, *arrays)
 
 
-def _sums(shifted: Array, features: Array, Y: Array, weight: Array) -> tuple[Array, Array, Array]:
-    # Finer tiles than the factor's waste less on the diagonal.
-    count = 2 * tiling(len(features)).per_side
-    parts = features.reshape(count, -1, len(weight))
-    weighted = parts * weight[None, None]
-    tiles = lax.map(lambda at: matmul(parts[at[0]], weighted[at[1]].T), positions(count))
+@jax.jit
+def _added(total: T, part: T) -> T:
+    return jax.tree.map(jnp.add, total, part)  # type: ignore[no-any-return]
+
+
+def _strips(basis: Basis, X: Array) -> list[Array]:
+    """`basis.shifted(X)` as separate arrays, since slicing one for each product would copy it."""
+    count = 8 if len(basis.used) > 512 else 1
+    columns = (jnp.split(part, count) for part in (basis.centers, basis.used, basis.shift))
+    return [
+        basis._replace(centers=centers, used=used, shift=shift).shifted(X)
+        for centers, used, shift in zip(*columns, strict=True)
+    ]
+
+
+def _sums(
+    shifted: list[Array], left: list[Array], right: list[Array], Y: Array, weight: Array
+) -> tuple[list[Array], Array, Array]:
+    """The lower tiles of ``left rightᵀ``, and the linear sums."""
+    tiles = [matmul(left[i], right[j].T) for i, j in zip(*positions(len(left)), strict=True)]
     targets = weight[:, None] * jnp.column_stack([jnp.ones_like(weight), Y])
-    return tiles, matmul(shifted, targets), targets.sum(0)
+    return tiles, jnp.vstack([matmul(strip, targets) for strip in shifted]), targets.sum(0)
 
 
-def _quick_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> tuple[Array, Array, Array]:
-    return _sums(shifted := basis.shifted(X), shifted, Y, weight)
+def _quick_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
+    shifted = _strips(basis, X)
+    return _sums(shifted, shifted, [strip * weight[None] for strip in shifted], Y, weight)
 
 
-def _whitened_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> tuple[Array, Array, Array]:
-    return _sums(shifted := basis.shifted(X), matmul(basis.whitener.T, shifted), Y, weight)
+def _whitened_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
+    shifted = _strips(basis, X)
+    # The whitener is triangular, so a strip of features needs only the strips up to its own.
+    blocks = [
+        jnp.split(rows, len(shifted), 1) for rows in jnp.split(basis.whitener.T, len(shifted))
+    ]
+    features = [
+        reduce(jnp.add, map(matmul, blocks[i][: i + 1], shifted)) for i in range(len(shifted))
+    ]
+    return _sums(shifted, features, [strip * weight[None] for strip in features], Y, weight)
 
 
 @eqx.filter_jit
 def _moments(
-    basis: Basis, tiles: Array, linear: Array, totals: Array, centred: bool, quick: bool
+    basis: Basis, tiles: list[Array], linear: Array, totals: Array, centred: bool, quick: bool
 ) -> Moments:
-    W, total, scatter = basis.whitener, totals[0], untile(tiles)
+    W, total, scatter = basis.whitener, totals[0], untile(jnp.stack(tiles))
     if quick:
         scatter = matmul(W.T, matmul(scatter, W) + quick_jitter(basis, total) * W)
     mean, offset = linear[:, 0] / total, totals[1:] / total

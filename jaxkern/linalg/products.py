@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.hardware import block_rows, stream_rows
+from jaxkern.hyperparameters import cast
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.devices import device_count, map_blocks, summed_over_devices
@@ -46,30 +47,51 @@ def _rows_product(terms: tuple[Kernel, Array, Array], rows: Array) -> Array:
     return lax.map(term, (centres, weights)).sum(0)
 
 
-def symmetric_product(kernel: Kernel, X: Float[Array, "n d"], V: Float[Array, "n t"]) -> Array:
-    """``kernel(X) @ V`` from half of the kernel's values, and with no reverse-mode derivative."""
-    count = -(-len(X) // stream_rows())
-    width = -(-len(X) // count)
-    parts = pad_rows(X, count * width).reshape(count, width, -1)
-    weights = pad_rows(V, count * width, 0).reshape(count, width, -1).mT
-    product = summed_over_devices(partial(_tile_rows, device_count()), kernel, parts, weights)
-    return product.mT.reshape(-1, V.shape[1])[: len(X)]
+class View(NamedTuple):
+    """Rows for which ``gram(left[i], right[j])`` is a matrix's entry (i, j)."""
+
+    gram: Callable[[Array, Array], Array]
+    left: Array
+    right: Array
+
+    @classmethod
+    def exact(cls, kernel: Kernel, X: Float[Array, "n d"]) -> "View":
+        return cls(kernel.gram, X, X)
+
+    @classmethod
+    def rough(cls, kernel: Kernel, X: Float[Array, "n d"]) -> "View":
+        """In float32, at a third of the cost, for an iteration whose result is checked."""
+        left, right = (part.astype(jnp.float32) for part in kernel.factors(X))
+        return cls(cast(kernel, jnp.float32).combine, left, right)
 
 
-def _tile_rows(stride: int, first: Numbers, kernel: Kernel, parts: Array, weights: Array) -> Array:
+def symmetric_product(matrix: View, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
+    """The matrix times V, from half of its entries, and with no reverse-mode derivative."""
+    count = -(-2 * len(V) // stream_rows())
+    width = -(-len(V) // count)
+    left, right, weights = (
+        pad_rows(part, count * width, fill).reshape(count, width, -1)
+        for part, fill in [(matrix.left, None), (matrix.right, None), (V, 0)]
+    )
+    parts = matrix._replace(left=left, right=right)
+    product = summed_over_devices(partial(_tile_rows, device_count()), parts, weights)
+    return product.reshape(-1, V.shape[1])[: len(V)]
+
+
+def _tile_rows(stride: int, first: Numbers, parts: View, weights: Array) -> Array:
     """What every `stride`-th row of lower tiles adds, with its mirror image."""
 
     def row(step: Array, total: Array) -> Array:
         i = first + stride * step
 
         def add(j: Array, total: Array) -> Array:
-            tile = kernel.gram(parts[i], parts[j])
-            total = total.at[i].add(matmul(weights[j], tile.T))
-            return total.at[j].add((i != j) * matmul(weights[i], tile))
+            tile = parts.gram(parts.left[i], parts.right[j])
+            total = total.at[i].add(matmul(tile, weights[j].astype(tile.dtype)))
+            return total.at[j].add((i != j) * matmul(weights[i].T.astype(tile.dtype), tile).T)
 
         return lax.fori_loop(0, i + 1, add, total)
 
-    return lax.fori_loop(0, -((first - len(parts)) // stride), row, jnp.zeros_like(weights))
+    return lax.fori_loop(0, -((first - len(weights)) // stride), row, jnp.zeros_like(weights))
 
 
 def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:

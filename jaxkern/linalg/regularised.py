@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -16,6 +17,8 @@ from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, unless_failed
 
 Operator = Callable[[Array], Array]
 T = TypeVar("T")
+
+_MANY_TARGETS = 64
 
 
 class System(NamedTuple):
@@ -65,10 +68,11 @@ class System(NamedTuple):
         unit = self.unit()
 
         def approximate(R: Array) -> Array:
-            size = _largest(R)[None]
+            size = largest_entries(R)[None]
             return cholesky.solve(L, (R / size).astype(L.dtype)) * (size / unit)
 
-        return _refined(self.times, approximate, B, L.dtype)
+        is_many = B.shape[1] > _MANY_TARGETS and L.dtype == B.dtype
+        return _refined(self.times, approximate, B, L.dtype, probes=is_many)
 
     def solve_without(
         self, B: Float[Array, "n t"], held_out: Int[Array, "folds m"]
@@ -116,7 +120,8 @@ def as_folds(columns: Float[Array, "n folds*t"], folds: int) -> Float[Array, "fo
     return columns.reshape(len(columns), folds, -1).transpose(1, 0, 2)
 
 
-def _largest(V: Array) -> Array:
+def largest_entries(V: Float[Array, "n t"]) -> Float[Array, " t"]:
+    """A positive size for each column."""
     largest = jnp.abs(V).max(0)
     return jnp.where(largest == 0, 1, largest)
 
@@ -136,11 +141,16 @@ def implicit(
     return x, lax.stop_gradient(outcome)
 
 
-def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tuple[Array, Info]:
+def _refined(
+    times: Operator, approximate: Operator, B: Array, dtype: Any, probes: bool = False
+) -> tuple[Array, Info]:
     """Iterative refinement of a solver that works in `dtype`, with implicit derivatives.
 
     The first correction measures that solver's error. Corrections go on until the error has
     shrunk by the ratio of the two precisions, so one is enough when they are equal.
+
+    Args:
+        probes: Measure the error on a mixture of the columns, and correct them only if it matters.
     """
     enough = float(jnp.finfo(B.dtype).eps) / float(jnp.finfo(dtype).eps)
 
@@ -148,7 +158,7 @@ def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tu
         def correct(state: Any) -> Any:
             x, steps, size, _ = state
             step = approximate(lax.cond(steps == 0, lambda: B, lambda: B - times(x)))
-            change = jnp.abs(step) / _largest(x + step)[None]
+            change = jnp.abs(step) / largest_entries(x + step)[None]
             return x + step, steps + 1, jnp.where(jnp.isfinite(change), change, jnp.inf).max(), size
 
         def improving(state: tuple[Array, ...]) -> Array:
@@ -156,9 +166,13 @@ def _refined(times: Operator, approximate: Operator, B: Array, dtype: Any) -> tu
             return (steps < 2) | ((size > enough) & (size < before / 10))
 
         zero = jnp.zeros((), B.dtype)
-        x, steps, size, _ = lax.while_loop(
-            improving, correct, (jnp.zeros_like(B), zero, zero, zero)
-        )
+        start = jnp.zeros_like(B), zero, zero, zero
+        if probes:
+            x, signs = approximate(B), np.random.RandomState(0).choice([-1, 1], B.shape[1])
+            mixture = (signs.astype(B.dtype) / largest_entries(x))[:, None]
+            error = jnp.abs(approximate(matmul(B, mixture) - times(matmul(x, mixture)))).max()
+            start = x, zero + 1 + (error <= jnp.finfo(B.dtype).eps ** 0.7), error, zero
+        x, steps, size, _ = lax.while_loop(improving, correct, start)
         return x, (steps, size)
 
     x, (steps, size) = implicit(times, solve, B)

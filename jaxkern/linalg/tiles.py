@@ -7,15 +7,20 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import tiling
+from jaxkern.hyperparameters import cast
+from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.precision import Numbers, matmul
 
 Tiles: TypeAlias = Float[Array, "tiles width width"]
+
+_MANY_FEATURES = 300
 
 
 def slot(i: Numbers, j: Numbers) -> Numbers:
@@ -84,3 +89,14 @@ def with_tile(matrix: Float[Array, "n n"], i: Array, j: Array, tile: Array) -> F
     """The matrix with tile (i, j) and its mirror image written in."""
     matrix = jax.lax.dynamic_update_slice(matrix, tile, (i * len(tile), j * len(tile)))
     return jax.lax.dynamic_update_slice(matrix, tile.T, (j * len(tile), i * len(tile)))
+
+
+def is_slow(kernel: Kernel, X: Numbers) -> bool:
+    """Whether looking a kernel value up is much faster than computing it again."""
+    return bool(X.shape[1] >= _MANY_FEATURES or getattr(kernel, "is_slow", False))
+
+
+@eqx.filter_jit
+def stored(kernel: Kernel, X: Numbers) -> Precomputed:
+    """The matrix on X, without derivatives. The number of rows must be a size class."""
+    return Precomputed(jax.lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X))))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxkern.dispatch import compiled
 from jaxkern.hardware import make_room_for_code, size_class
 from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
@@ -20,6 +21,7 @@ from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_acc
 
 # Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
 _CHUNK = 8192
+_SLIGHT_FLOPS = 1.5e8
 
 
 class Expansion(Readable):
@@ -45,27 +47,43 @@ class Expansion(Readable):
 
     def evaluate(self, X: Numbers) -> Numbers:
         """Checked values of f, for a caller that is inside `keeps_precision`."""
-        fit = on_host(Expansion(*(getattr(self, name) for name in Expansion.__annotations__)))
-        X = as_rows(X, "X", fit.centers.shape[1])
-        centers, coef, X = in_one_dtype(fit.centers, fit.coef, X)
-        if not len(centers):
-            centers, coef = X[:1], np.zeros((1, *coef.shape[1:]), X.dtype)
-        if is_tracing():
-            return _evaluate(fit.kernel, centers, coef, fit.intercept, fit.cancellation, X)
+        return kernel_sum(
+            self.kernel, self.centers, self.coef, self.intercept, self.cancellation, X
+        )
 
+
+def kernel_sum(
+    kernel: Kernel,
+    centers: Numbers,
+    coef: Numbers,
+    intercept: Numbers,
+    magnified: Numbers,
+    X: Numbers,
+) -> Numbers:
+    """`Expansion.evaluate` on bare fields, since a module takes longer to build than a sum."""
+    centers, coef = on_host((centers, coef))
+    centers, coef, X = in_one_dtype(centers, coef, as_rows(X, "X", centers.shape[1]))
+    if not len(centers):
+        centers, coef = X[:1], np.zeros((1, *coef.shape[1:]), X.dtype)
+    if is_tracing():
+        return _evaluate(kernel, centers, coef, *on_host((intercept, magnified)), X)
+
+    # Where the work is slight, coarse sizes save a compilation for each number of support vectors.
+    size = max(128, 1 << (len(centers) - 1).bit_length())
+    if size * (len(X) + 50) * (centers.shape[1] + coef[0].size + 100) > _SLIGHT_FLOPS:
         size = size_class(len(centers))
-        terms = (pad_rows(centers, size), pad_rows(coef, size, 0), fit.intercept, fit.cancellation)
-        values = in_chunks(lambda rows: _evaluate(fit.kernel, *terms, rows), X)
-        if not np.isfinite(values).all():
-            if not np.isfinite(coef).all():
-                raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
-            if is_accurate(fit.cancellation, X.dtype):
-                raise KernelOverflowError.of(fit.kernel, X.dtype)
-            raise SolveError(
-                f"Rounding in {X.dtype} would swamp this prediction, whose terms are "
-                f"{fit.cancellation:.0e} times their sum. Scale X, or regularise more."
-            )
-        return values
+    terms = pad_rows(centers, size), pad_rows(coef, size, 0), intercept, magnified
+    values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X)
+    if not np.isfinite(values).all():
+        if not np.isfinite(coef).all():
+            raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
+        if is_accurate(magnified, X.dtype):
+            raise KernelOverflowError.of(kernel, X.dtype)
+        raise SolveError(
+            f"Rounding in {X.dtype} would swamp this prediction, whose terms are "
+            f"{magnified:.0e} times their sum. Scale X, or regularise more."
+        )
+    return values
 
 
 class Terms(NamedTuple):
@@ -136,7 +154,7 @@ def in_chunks(function: Callable[[Numbers], Numbers], X: Numbers) -> Numbers:
     return values
 
 
-@eqx.filter_jit
+@compiled
 def _evaluate(
     kernel: Kernel, centers: Array, coef: Array, intercept: Array, cancellation: Array, X: Array
 ) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.dispatch import compiled
 from jaxkern.hardware import size_class
 from jaxkern.hyperparameters import (
     Range,
@@ -27,7 +28,8 @@ from jaxkern.kernels.base import require_kernel, scalar, typical_value
 from jaxkern.linalg.devices import map_blocks
 from jaxkern.linalg.leave_one_out import loo_residuals
 from jaxkern.linalg.likelihood import gaussian_terms
-from jaxkern.linalg.regularised import System
+from jaxkern.linalg.regularised import System, largest_diagonal
+from jaxkern.linalg.tiles import diagonal
 from jaxkern.models.expansion import Expansion, Terms, in_chunks
 from jaxkern.models.solvers import (
     CG,
@@ -41,7 +43,7 @@ from jaxkern.models.solvers import (
 from jaxkern.precision import Numbers, is_tracing, matmul, on_host, precise_method
 from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
 
-_QUERY_BLOCK = 512
+_QUERY_BLOCK = 1024
 _FEWER_ROWS = "Use fewer rows."
 
 
@@ -96,13 +98,31 @@ class GaussianProcess(Tunable):
         """Of the rows of positive weight, which are padded to a size class."""
         require_matrices(2.5, X, _FEWER_ROWS)
         system, centred, used = self._system(X, weight), self._centred(y), weight > 0
-        quadratic, log_determinant, pivots = gaussian_terms(system, used[:, None] * centred, used)
+        terms = gaussian_terms(system, used[:, None] * centred, used)
+        return self._density(X, used, centred.shape[1], *terms)
+
+    def fitted_loss(self, fit: "Posterior", y: np.ndarray) -> float:
+        """`marginal_loss` with unit weights, from the factor of this model's dense fit to y."""
+        size = len(fit.row_noise)
+        X, coef, y = pad_rows(fit.centers, size), pad_rows(fit.coef, size, 0), pad_rows(y, size)
+        used = np.arange(size) < len(fit.coef)
+        return float(_fitted_loss(self, X, y, used, coef, diagonal(fit.factor)))
+
+    def _density(
+        self,
+        X: Array,
+        used: Array,
+        targets: int,
+        quadratic: Array,
+        log_determinant: Array,
+        pivots: Array,
+    ) -> Array:
         amplitude = scalar("amplitude", self.amplitude)
         normaliser = log_determinant + used.sum() * jnp.log(2 * jnp.pi * amplitude)
-        value = (quadratic / amplitude + centred.shape[1] * normaliser) / 2
         # Each pivot is what is left of a diagonal entry after subtractions.
-        magnified = jnp.abs(self.kernel.gram_diagonal(X) / pivots).max()
-        return unless_failed(value, is_accurate(lax.stop_gradient(magnified), X.dtype))
+        magnified = lax.stop_gradient(jnp.abs(self.kernel.gram_diagonal(X) / pivots).max())
+        value = (quadratic / amplitude + targets * normaliser) / 2
+        return unless_failed(value, is_accurate(magnified, X.dtype))
 
     def leave_one_out(self, X: Array, y: Array, weight: Array, sketch: bool = False) -> Array:
         """Each row's posterior mean given all others, on rows padded to a size class."""
@@ -161,6 +181,16 @@ def _condition(
     intercept = jnp.broadcast_to(model.mean.reshape(-1), coef.shape[1:])
     terms = Terms.checked(model.kernel, X, weight > 0, coef, intercept, info, centred, weight)
     return terms.shaped(y), system.noise, factor
+
+
+@compiled
+def _fitted_loss(
+    model: GaussianProcess, X: Array, y: Array, used: Array, coef: Array, inverse_roots: Array
+) -> Array:
+    model = cast(model, X.dtype)
+    pivots = largest_diagonal(model.kernel, X) / inverse_roots**2
+    quadratic = (coef.reshape(len(y), -1) * model._centred(y)).sum()
+    return model._density(X, used, y[0].size, quadratic, (used * jnp.log(pivots)).sum(), pivots)
 
 
 class Posterior(Expansion):

@@ -1,5 +1,7 @@
 """The Nyström solver: ridge regression on the features of a few centres."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import require_memory, stream_rows
+from jaxkern.hardware import block_rows, require_memory, round_up, stream_rows
 from jaxkern.hyperparameters import data
 from jaxkern.inputs import as_rows
 from jaxkern.kernels import Kernel
@@ -23,18 +25,21 @@ from jaxkern.linalg.low_rank import (
     streamed,
 )
 from jaxkern.models.solvers import require_count
-from jaxkern.precision import Numbers, is_tracing, matmul
+from jaxkern.precision import Numbers, is_tracing, matmul, on_host
 from jaxkern.printing import Readable
 from jaxkern.status import is_accurate, unless_failed
 
-# The quick sums are refined until the fit moves by less than this share.
-_REFINED, _MOST_PASSES = 1e-6, 5
+# An approximate fit is refined until it would move by less than the first share. Each pass over
+# the rows must shrink that move by the second, or exact sums are faster.
+_REFINED, _SLOWEST_RATE = 1e-6, 0.45
+# A sample of this many rows for each centre gives a rate of about a quarter.
+_ROWS_PER_CENTRE = 20
 
 
 class Nystrom(Readable):
     """The approximate solver: the best model among expansions on m centres.
 
-    It takes n m² to 3 n m² flops, and m² memory, however many rows there are.
+    It takes at most 2 n m² flops, and m² memory, however many rows there are.
 
     Args:
         n_centers: How many training rows to draw as centres.
@@ -64,6 +69,20 @@ class Nystrom(Readable):
         return Basis.of(kernel, centers, np.ones(count, bool)), count
 
 
+class _Sum(NamedTuple):
+    """The function ``coefᵀ basis.shifted(x) + offset``."""
+
+    basis: Basis
+    coef: Float[Array, "m t"]
+    offset: Float[Array, " t"]
+
+    def residuals(self, X: Array, Y: Array) -> tuple[Float[Array, "n t"], Float[Array, "n m"]]:
+        """The targets less the function, and the shifted kernel values."""
+        kernel, centers, used, _, shift, _ = self.basis
+        values = kernel.gram(X, centers) * used[None] - shift[None]
+        return Y - self.offset[None] - matmul(values, self.coef), values
+
+
 class Regression(NamedTuple):
     """Ridge regression on the features of a basis.
 
@@ -84,17 +103,9 @@ class Regression(NamedTuple):
     def of(
         cls, basis: Basis, X: Numbers, Y: Numbers, weight: Numbers, alpha: Array, intercept: bool
     ) -> "Regression":
-        if (
-            not is_tracing()
-            and len(X) > 8 * len(basis.used)
-            and _may_be_quick(basis, alpha, weight.sum())
-        ):
-            fit = _regress(
-                basis, moments(basis, X, Y, weight, centred=intercept, quick=True), alpha
-            )
-            for _ in range(_MOST_PASSES):
-                fit = _corrected(fit, streamed(_misfit, fit, X, Y, weight))
-                if fit.error <= _REFINED:
+        if not is_tracing() and len(X) > 8 * len(basis.used):
+            for sums in _approximate_moments(basis, X, Y, weight, alpha, intercept):
+                if fit := _refined(_regress(basis, sums, alpha), X, Y, weight, intercept):
                     return fit
         return _regress(basis, moments(basis, X, Y, weight, centred=intercept), alpha)
 
@@ -103,27 +114,23 @@ class Regression(NamedTuple):
         coef = matmul(self.basis.whitener, self.slopes) * self.basis.used[:, None]
         return coef, self.moments.offset - matmul(self.moments.origin + self.basis.shift, coef)
 
-    def residuals(self, X: Array, Y: Array) -> tuple[Float[Array, "n t"], Float[Array, "m n"]]:
-        """The targets less the fit, and the kernel values from the origin."""
-        values = self.basis.shifted(X) - self.moments.origin[:, None]
-        return Y - self.moments.offset[None] - matmul(self.expansion()[0].T, values).T, values
+    def as_sum(self) -> _Sum:
+        basis = self.basis._replace(shift=self.basis.shift + self.moments.origin)
+        return _Sum(basis, self.expansion()[0], self.moments.offset)
 
     def leave_one_out(self, X: Array, Y: Array, weight: Array, intercept: bool) -> Array:
         """Each row's residual in the fit to all others, on the same centres."""
-        projection = matmul(self.basis.whitener, self.factor).T
+        projection = matmul(self.basis.whitener, self.factor)
         block = eqx.filter_checkpoint(_left_out)
-        return map_blocks(
-            block, (self, projection, intercept / self.moments.total), stream_rows(), X, Y, weight
-        )
+        constants = self.as_sum(), projection, intercept / self.moments.total
+        return map_blocks(block, constants, stream_rows(), X, Y, weight)
 
 
-def _left_out(
-    constants: tuple[Regression, Array, Array], X: Array, Y: Array, weight: Array
-) -> Array:
+def _left_out(constants: tuple[_Sum, Array, Array], X: Array, Y: Array, weight: Array) -> Array:
     fit, projection, intercept_leverage = constants
     residual, values = fit.residuals(X, Y)
-    rest = (1 - weight * ((matmul(projection, values) ** 2).sum(0) + intercept_leverage))[:, None]
-    return unless_failed(residual / rest, (rest > 0) & is_accurate(len(values) / rest, X.dtype))
+    rest = (1 - weight * ((matmul(values, projection) ** 2).sum(1) + intercept_leverage))[:, None]
+    return unless_failed(residual / rest, (rest > 0) & is_accurate(len(projection) / rest, X.dtype))
 
 
 @eqx.filter_jit
@@ -144,18 +151,72 @@ def _regress(basis: Basis, sums: Moments, alpha: Array) -> Regression:
     return Regression(basis, sums, alpha, V, matmul(V, matmul(V.T, sums.cross)), error)
 
 
-def _misfit(fit: Regression, X: Array, Y: Array, weight: Array) -> Float[Array, "m t"]:
+def _approximate_moments(
+    basis: Basis, X: Numbers, Y: Numbers, weight: Numbers, alpha: Array, intercept: bool
+) -> Iterator[Moments]:
+    """Those that may be good enough to precondition a refinement, from the cheapest up."""
+    quick, centres = bool(_may_be_quick(basis, alpha, weight.sum())), len(basis.used)
+    rows = np.flatnonzero(weight)
+    size = round_up(max(_ROWS_PER_CENTRE * centres, len(rows) // 12), 8 * stream_rows())
+    # A kernel value takes about 130 flops, and eight more passes must cost less than the sums.
+    pass_flops = 130 + 2 * X.shape[1] + 4 * Y.shape[1]
+    if len(rows) >= 3 * size and 8 * pass_flops <= centres * (2 - quick):
+        rows = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+        shares = weight[rows] * (weight.sum() / weight[rows].sum())
+        yield moments(basis, X[rows], Y[rows], shares, centred=intercept, quick=quick)
+    if quick:
+        yield moments(basis, X, Y, weight, centred=intercept, quick=True)
+
+
+def _refined(
+    fit: Regression, X: Numbers, Y: Numbers, weight: Numbers, intercept: bool
+) -> Regression | None:
+    """Conjugate gradients from an approximate fit, with its factor as the preconditioner.
+
+    The unknowns are the slopes, with the offset as a last row. None if they converge slowly.
+    """
+
+    def descent(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        trial = _moved(fit, x)
+        misfit = streamed(_misfit, trial.as_sum(), X, Y, weight, block_rows(2 * len(x)))
+        return on_host(_descent(trial, misfit, intercept))
+
+    x = np.vstack([fit.slopes, fit.moments.offset])
+    size = (np.asarray(fit.slopes) * np.asarray(fit.moments.cross)).sum(0)
+    (residual, step), direction, before = descent(x), 0 * x, np.inf
+    for passes in itertools.count():
+        product = (residual * step).sum(0)
+        error = np.sqrt(np.abs(_ratio(product, size))).max()
+        if error <= _REFINED:
+            return _moved(fit, x + step)._replace(error=np.maximum(error, fit.error))
+        if not error <= _SLOWEST_RATE**passes:
+            break
+        direction, before = step + _ratio(product, before) * direction, product
+        # Both are linear in x, and each pass finds them afresh, so rounding cannot pile up.
+        ahead, step_ahead = descent(x + direction)
+        length = _ratio(product, (direction * (residual - ahead)).sum(0))
+        x = x + length * direction
+        residual, step = residual + length * (ahead - residual), step + length * (step_ahead - step)
+    return None
+
+
+def _ratio(top: np.ndarray, bottom: Numbers) -> np.ndarray:
+    return top / np.where(bottom == 0, np.inf, bottom)
+
+
+def _moved(fit: Regression, x: np.ndarray) -> Regression:
+    return fit._replace(slopes=x[:-1], moments=fit.moments._replace(offset=x[-1]))
+
+
+def _misfit(fit: _Sum, X: Array, Y: Array, weight: Array) -> tuple[Array, Array]:
     residual, values = fit.residuals(X, Y)
-    return matmul(values, weight[:, None] * residual)
+    return matmul(weight[None] * residual.T, values), matmul(weight, residual)
 
 
 @eqx.filter_jit
-def _corrected(fit: Regression, misfit: Array) -> Regression:
-    """One step of iterative refinement. Its size, as a change in the fit, is the new error."""
-    V = fit.factor
-    step = matmul(V.T, matmul(fit.basis.whitener.T, misfit) - fit.alpha * fit.slopes)
-    change, size = (
-        jnp.linalg.norm(part, axis=0) for part in (step, matmul(V.T, fit.moments.cross))
-    )
-    error = (change / jnp.where(size == 0, 1, size)).max()
-    return fit._replace(slopes=fit.slopes + matmul(V, step), error=error)
+def _descent(fit: Regression, misfit: tuple[Array, Array], intercept: bool) -> tuple[Array, Array]:
+    """The residual of the normal equations, and the step that the factor makes of it."""
+    V, of_offset = fit.factor, intercept * misfit[1]
+    of_slopes = matmul(misfit[0], fit.basis.whitener).T - fit.alpha * fit.slopes
+    step = matmul(V, matmul(of_slopes.T, V).T), of_offset / fit.moments.total
+    return jnp.vstack([of_slopes, of_offset]), jnp.vstack(step)

@@ -1,5 +1,6 @@
 """One-against-one classification: labels, the dual of each pair of classes, and voting."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,7 @@ def sides(classes: int) -> tuple[np.ndarray, np.ndarray]:
     return (second, first) if classes == 2 else (first, second)
 
 
+@functools.lru_cache(maxsize=8)
 def pairs_of(classes: int) -> tuple[np.ndarray, np.ndarray]:
     """For each class, the pairs that it is in, in the order of its rivals, and its sign there."""
     plus, minus = sides(classes)

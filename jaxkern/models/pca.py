@@ -133,9 +133,10 @@ def _decompose(
 ) -> _Found:
     kernel, weight = cast(kernel, X.dtype), root * root
     share = weight / weight.sum()
-    exact = quick = functools.partial(kernel_product, kernel, X, X)
+    exact = quick = once = functools.partial(kernel_product, kernel, X, X)
     if stores:
-        quick = functools.partial(tiles.times, lax.stop_gradient(tiles.gram_tiles(kernel.gram, X)))  # type: ignore[assignment]
+        K = tiles.gram_tiles(kernel.gram, X)
+        once, quick = (functools.partial(tiles.times, M) for M in (K, lax.stop_gradient(K)))  # type: ignore[assignment]
 
     def balanced(V: Array) -> Array:
         """Coefficients on the rows that stand for V on the centred, weighted rows."""
@@ -145,7 +146,7 @@ def _decompose(
         image = product(balanced(V))
         return root[:, None] * (image - matmul(share, image)[None])
 
-    means = exact(share[:, None])[:, 0]
+    means = once(share[:, None])[:, 0]
     noise = _rounding(matmul(weight, jnp.abs(kernel.gram_diagonal(X)) + jnp.abs(means)))
     exactly, quickly = (functools.partial(centred, product) for product in (exact, quick))
     (values, vectors), info = top_eigenpairs(exactly, quickly, len(X), count, noise)

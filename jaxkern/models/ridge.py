@@ -1,5 +1,6 @@
 """Kernel ridge regression."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +10,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxkern.hardware import on_cpu, size_class
+from jaxkern.hardware import memory_limit, on_cpu, size_class
 from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_dataset, pad_rows
-from jaxkern.kernels import Kernel
+from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
 from jaxkern.linalg.leave_one_out import loo_residuals
 from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.linalg.regularised import System, as_columns, as_folds
+from jaxkern.linalg.tiles import is_slow, stored
 from jaxkern.models.expansion import Expansion, Terms
 from jaxkern.models.nystrom import Nystrom, Regression
 from jaxkern.models.solvers import (
@@ -139,12 +141,21 @@ class Ridge(Tunable):
         self, X: Numbers, y: Numbers, weight: Numbers, solver: Cholesky | CG
     ) -> tuple[Numbers, Terms]:
         size = size_class(len(X))
-        padded = pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0)
-        if isinstance(solver, Cholesky) and not is_tracing() and self._suits_float32(X, y, weight):
-            terms = on_host(solver.run(_solve, self, solver, *padded, np.float32))
-            if terms.info.ok:
-                return X.copy(), terms
-        return X.copy(), solver.run(_solve, self, solver, *padded, X.dtype)
+        model, rows, padded = (
+            self,
+            pad_rows(X, size),
+            (pad_rows(y, size), pad_rows(weight, size, 0)),
+        )
+        if isinstance(solver, Cholesky) and not is_tracing():
+            # Refinement reads the matrix again.
+            if is_slow(self.kernel, X) and size**2 * X.dtype.itemsize <= memory_limit() / 16:
+                model = dataclasses.replace(self, kernel=stored(self.kernel, rows))
+                rows = Precomputed.rows(size, X.dtype)
+            if self._suits_float32(X, y, weight):
+                terms = on_host(solver.run(_solve, model, solver, rows, *padded, np.float32))
+                if terms.info.ok:
+                    return X.copy(), terms
+        return X.copy(), solver.run(_solve, model, solver, rows, *padded, X.dtype)
 
     def _fit_low_rank(
         self, X: Numbers, y: Numbers, weight: Numbers, solver: Nystrom

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern.dispatch import compiled
 from jaxkern.hardware import memory_limit, require_memory
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.iterative import Preconditioner, conjugate_gradients
@@ -92,7 +93,7 @@ class CG(Readable):
         return x, Info(status.astype(jnp.int32), steps.astype(jnp.int32), size)
 
 
-_jitted: Any = functools.cache(eqx.filter_jit)
+_jitted: Any = functools.cache(compiled)
 
 
 def require_count(name: str, value: Any) -> None:

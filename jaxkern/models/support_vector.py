@@ -18,6 +18,7 @@ from jaxkern.inputs import pad_rows, real_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg.products import Subset
+from jaxkern.linalg.tiles import is_slow, stored
 from jaxkern.models.svm_fits import SVMFit
 from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.qp.batch import (
@@ -25,14 +26,10 @@ from jaxkern.qp.batch import (
     Solution,
     solve_on_host,
     solve_traced,
-    stored,
     with_derivatives,
 )
 from jaxkern.qp.problem import Dual
 from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status, unless_failed
-
-# From this many features, looking a kernel value up is much faster than computing it again.
-_MANY_FEATURES = 300
 
 
 class Fold(NamedTuple):
@@ -197,7 +194,6 @@ class SupportVectorMachine(Tunable):
     def _expansion(self, X: Numbers, y: Numbers, duals: Dual, found: Solution, layout: Any) -> Any:
         xp, count = namespace(X, duals, found), len(duals.rows)
         info = Info(found.info.status.max(), found.info.steps.sum(), found.info.gap.max())
-        coef = _scatter_add((len(X), count), (duals.rows, xp.arange(count)[:, None]), found.a)
         is_support = _scatter_add((len(X),), duals.rows, found.matters.astype(np.int32)) > 0
         support: Numbers
         size: Numbers
@@ -205,7 +201,10 @@ class SupportVectorMachine(Tunable):
             support, size = np.flatnonzero(is_support), is_support.sum()
         else:
             support, size = Subset.where(is_support)
-        centers, coef, intercept = xp.asarray(X)[support], coef[support], found.intercept
+        # Other rows add their zeros to a neighbour's slot. One exists even with no support vectors.
+        slots = xp.maximum(is_support.cumsum() - 1, 0)[duals.rows], xp.arange(count)[:, None]
+        coef = _scatter_add((max(len(support), 1), count), slots, found.a)[: len(support)]
+        centers, intercept = xp.asarray(X)[support], found.intercept
         if xp is jnp:
             coef, intercept = (unless_failed(part, info.is_usable) for part in (coef, intercept))
         magnified = found.cancellation.max()
@@ -232,9 +231,8 @@ def _is_worth_storing(
     model: SupportVectorMachine, kernel: Kernel, X: Numbers, entries: float
 ) -> bool:
     """Whether the matrix on X fits, and saves work for duals whose own sizes sum to `entries`."""
-    is_slow = X.shape[1] >= _MANY_FEATURES or getattr(kernel, "is_slow", False)
     fits = len(X) ** 2 * X.dtype.itemsize <= model.cache_size * 2**20
-    return is_slow and fits and entries >= len(X) ** 2 / 2
+    return is_slow(kernel, X) and fits and entries >= len(X) ** 2 / 2
 
 
 def _source(

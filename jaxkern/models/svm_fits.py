@@ -8,8 +8,9 @@ from jaxtyping import Array
 from jaxkern.hardware import round_up
 from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
+from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import leading_product
-from jaxkern.models.expansion import Expansion
+from jaxkern.models.expansion import Expansion, kernel_sum
 from jaxkern.models.pairs import pairs_of, votes
 from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host, precise_method
 from jaxkern.status import is_accurate, unless_failed
@@ -77,19 +78,9 @@ class ClassifierFit(SVMFit):
     center_classes: Numbers = eqx.field(repr=False)
 
     def evaluate(self, X: Numbers) -> Numbers:
-        X, count = as_rows(X, "X", self.centers.shape[1]), len(self.labels)
-        if is_tracing() or count < 12 or len(X) < 256:
+        if is_tracing():
             return super().evaluate(X)
-        # A centre is in only its own class's pairs, so with many classes most of `coef` is zero.
-        fit = on_host(self)
-        size = int(np.bincount(fit.center_classes, minlength=1).max())
-        total = np.repeat(fit.intercept[:, None], len(X), axis=1)
-        for label in np.unique(fit.center_classes):
-            own, pairs = fit.center_classes == label, pairs_of(count)[0][label]
-            terms = pad_rows(fit.centers[own], size), pad_rows(fit.coef[own][:, pairs], size, 0)
-            part = Expansion(fit.kernel, *terms, 0 * total[0, 0], fit.info, fit.cancellation)
-            total[pairs] += part.evaluate(X).T
-        return total.T
+        return support_sums(self.kernel, self.centers, self, X)
 
     @precise_method
     def decision_function(self, X: Numbers) -> Numbers:
@@ -111,6 +102,26 @@ class ClassifierFit(SVMFit):
         is_integer = jnp.issubdtype(found.dtype, jnp.integer)
         marker = jnp.array(jnp.iinfo(found.dtype).max if is_integer else jnp.nan, found.dtype)
         return jnp.where(jnp.isnan(decision).any(), marker, found)
+
+
+def support_sums(kernel: Kernel, centers: Numbers, fit: SVMFit, X: Numbers) -> np.ndarray:
+    """A concrete fit's decision values, with this kernel and these centres in place of its own."""
+    X = as_rows(X, "X", centers.shape[1])
+    if not isinstance(fit, ClassifierFit) or len(X) < 256 or len(fit.labels) < 12:
+        return kernel_sum(kernel, centers, fit.coef, fit.intercept, fit.cancellation, X)  # type: ignore[no-any-return]
+    # A centre is in only its own class's pairs, so with many classes most of `coef` is zero.
+    centers, coef, intercept, classes = on_host(
+        (centers, fit.coef, fit.intercept, fit.center_classes)
+    )
+    size, total = (
+        int(np.bincount(classes, minlength=1).max()),
+        np.repeat(intercept[:, None], len(X), 1),
+    )
+    for label in np.unique(classes):
+        own, pairs = np.flatnonzero(classes == label), pairs_of(len(fit.labels))[0][label]
+        terms = pad_rows(centers[own], size), pad_rows(coef[own[:, None], pairs], size, 0)
+        total[pairs] += kernel_sum(kernel, *terms, 0 * total[0, 0], fit.cancellation, X).T
+    return total.T
 
 
 class OneClassFit(SVMFit):

@@ -3,7 +3,6 @@
 import threading
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +12,8 @@ from jaxtyping import Array
 from jaxkern.dispatch import compiled, map_threads
 from jaxkern.hardware import is_one_block, make_room_for_code, round_up
 from jaxkern.hyperparameters import cast
-from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation
-from jaxkern.linalg.tiles import gram_tiles, untile
 from jaxkern.precision import Numbers, on_device, without_derivatives
 from jaxkern.progress import progress_bar
 from jaxkern.qp.derivative import differentiable
@@ -69,12 +67,6 @@ def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
     """A limit that no well-scaled problem comes near, unless the caller has one."""
     default = max(5_000_000, 10_000 * duals.rows.shape[-1])
     return np.int32(min(default if max_steps is None else max_steps, 2**31 - 2**16))
-
-
-@eqx.filter_jit
-def stored(kernel: Kernel, X: Numbers) -> Kernel:
-    """The matrix on X, computed once. The number of rows must be a size class."""
-    return Precomputed(lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X))))
 
 
 def solve_traced(kernel: Kernel, X: Array, duals: Dual, settings: Settings) -> Solution:
@@ -163,7 +155,8 @@ def _groups(duals: Dual, per_fit: int) -> list[_Group]:
         width = duals.rows.shape[1]
         if is_small[numbers[0]]:
             width = min(width, round_up(int(duals.size[numbers].max()), _SMALL // 2))
-        room = min(per_fit, max(1, 8192 // width), 16)
+        # Equal groups that divide a fit, and at least two of them, for the cores to share.
+        room = -(-per_fit // max(2, -(-per_fit * width // 8192)))
         parts = np.array_split(numbers, -(-len(numbers) // room))
         groups += [_Group(part, width, room) for part in parts]
     return groups

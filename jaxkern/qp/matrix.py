@@ -8,29 +8,22 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.hardware import dual_blocks
-from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.products import Subset, leading_product
+from jaxkern.linalg.products import Subset, View, leading_product
 
 T = TypeVar("T")
 
 
-class View(NamedTuple):
-    """Rows for which ``gram(left[i], right[j])`` is the matrix's entry (i, j)."""
+def reordered(view: View, order: Array) -> View:
+    """The view with `right` permuted. `left` keeps its numbering."""
+    return view._replace(right=view.right[order])
 
-    gram: Callable[[Array, Array], Array]
-    left: Array
-    right: Array
 
-    def reordered(self, order: Array) -> "View":
-        """The view with `right` permuted. `left` keeps its numbering."""
-        return self._replace(right=self.right[order])
-
-    def times(self, rows: Array, chosen: Array, v: Array) -> Array:
-        """``K[:rows, chosen] @ v``, at the cost of the entries of v that are not zero."""
-        blocks, used = dual_blocks(len(self.right)), Subset.where(v != 0)
-        tile, left = (blocks.long_side, blocks.short_side), self.left[chosen[used.order]]
-        return leading_product(self.gram, self.right, rows, left, used.size, v[used.order], tile)
+def sparse_product(view: View, rows: Array, chosen: Array, v: Array) -> Array:
+    """``K[:rows, chosen] @ v``, at the cost of the entries of v that are not zero."""
+    blocks, used = dual_blocks(len(view.right)), Subset.where(v != 0)
+    tile, left = (blocks.long_side, blocks.short_side), view.left[chosen[used.order]]
+    return leading_product(view.gram, view.right, rows, left, used.size, v[used.order], tile)
 
 
 class Matrix(NamedTuple):
@@ -41,8 +34,7 @@ class Matrix(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Kernel, X: Float[Array, "n d"]) -> "Matrix":
-        left, right = (part.astype(jnp.float32) for part in kernel.factors(X))
-        return cls(View(kernel.gram, X, X), View(cast(kernel, jnp.float32).combine, left, right))
+        return cls(View.exact(kernel, X), View.rough(kernel, X))
 
     def using(self, is_exact: bool | Bool[Array, ""], work: Callable[[View], T]) -> T:
         if isinstance(is_exact, bool):

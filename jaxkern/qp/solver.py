@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxkern.hardware import is_one_block
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import Subset
-from jaxkern.qp.matrix import Matrix
+from jaxkern.qp.matrix import Matrix, reordered, sparse_product
 from jaxkern.qp.problem import Dual, gap
 from jaxkern.qp.state import RUNNING, Effort, State
 from jaxkern.qp.whole import advance_whole
@@ -61,7 +61,7 @@ def advance(
         rows, v = Subset.where(wanted), jnp.where(state.checks_next, state.a, state.pending)
         product = matrix.using(
             exact or state.checks_next | state.is_exact,
-            lambda view: view.reordered(rows.order).times(rows.size, numbers, v),
+            lambda view: sparse_product(reordered(view, rows.order), rows.size, numbers, v),
         )
         base = jnp.where(state.checks_next, dual.linear, state.f)
         return jnp.where(wanted, base - rows.restore(product), state.f)
@@ -83,7 +83,7 @@ def advance(
         moved, slope, spent, path = matrix.using(
             state.is_exact if exact is None else exact,
             lambda view: run_rounds(
-                part, view.reordered(order), part.linear, target, allowed, large
+                part, reordered(view, order), part.linear, target, allowed, large
             ),
         )
         moved = active.restore(moved)

@@ -7,7 +7,8 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxkern.hardware import dual_blocks
-from jaxkern.qp.matrix import View
+from jaxkern.linalg.products import View
+from jaxkern.qp.matrix import sparse_product
 from jaxkern.qp.problem import Dual, gap
 from jaxkern.qp.smo import improve_block, index_of, packed
 from jaxkern.qp.state import Effort
@@ -41,7 +42,7 @@ def run_rounds(
             K, block, f[chosen], target, allowed.steps - spent.steps, is_whole
         )
         change = new - old
-        a, f = a.at[chosen].set(new), f - view.times(dual.size, rows, change)
+        a, f = a.at[chosen].set(new), f - sparse_product(view, dual.size, rows, change)
 
         entries = (change != 0).sum() * dual.size.astype(f.dtype) + size * size
         spent = Effort(spent.steps + used.steps, spent.work + used.work + entry_work * entries)
