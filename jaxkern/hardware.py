@@ -53,7 +53,8 @@ def tiling(rows: int) -> Tiling:
     """
     widest, step = (4096, 32) if not on_cpu() else (256, 32) if rows <= 1536 else (512, 8)
     per_side = math.ceil(rows / widest)
-    return Tiling(per_side, round_up(math.ceil(rows / per_side), step))
+    # Below this width the work is slight beside a call, and not worth a program of its own.
+    return Tiling(per_side, max(128, round_up(math.ceil(rows / per_side), step)))
 
 
 def size_class(rows: int) -> int:

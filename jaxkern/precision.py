@@ -39,14 +39,19 @@ def namespace(*trees: Any) -> ModuleType:
     return jnp if is_traced(trees) else np
 
 
+def as_numpy(array: Numbers) -> np.ndarray:
+    """A view of a result. Ctrl-C ends the wait for it, which it cannot do inside NumPy."""
+    return np.asarray(array.block_until_ready() if isinstance(array, jax.Array) else array)
+
+
 def on_host(tree: T) -> T:
     """Copy the concrete JAX arrays of a tree to NumPy."""
-    return jax.tree.map(
-        lambda leaf: (
-            np.array(leaf) if isinstance(leaf, jax.Array) and not is_traced(leaf) else leaf
-        ),
-        tree,
-    )
+
+    def copied(leaf: Any) -> Any:
+        is_concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        return as_numpy(leaf).copy() if is_concrete else leaf
+
+    return jax.tree.map(copied, tree)  # type: ignore[no-any-return]
 
 
 def on_device(tree: T) -> T:

@@ -161,6 +161,25 @@ def test_endless_fit_can_be_interrupted(model):
         is_over.set()
 
 
+def test_one_long_compiled_call_can_be_interrupted():
+    """In a process of its own, since the device goes on with the abandoned work."""
+    program = """
+import os, signal, threading, jax, jaxkern as jk
+class Endless(jk.Kernel):
+    def pair(self, x, z):
+        return jax.lax.while_loop(lambda value: value > 0, jax.numpy.cos, 1 + 0 * x[0])
+def press_ctrl_c(event, seconds, fun_name=None):
+    if "backend_compile" in event and "_solve" in fun_name:
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+jax.monitoring.register_event_duration_secs_listener(press_ctrl_c)
+try:
+    jk.Ridge(Endless()).fit([0.0, 1.0], [0.0, 1.0])
+except KeyboardInterrupt:
+    os._exit(7)
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 7
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="It sets a Linux memory limit.")
 def test_work_past_the_limits_is_refused_under_a_memory_cap():
     program = """

@@ -1,4 +1,4 @@
-"""Invariances on random problems. All have 32 rows or fewer, and so share compiled code."""
+"""Invariances on random problems. All are small enough to share compiled code."""
 
 import dataclasses
 

@@ -5,6 +5,7 @@ differentiable: derivatives come in closed form.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,8 +44,17 @@ def _times_upper(B: Array, upper: Array) -> Array:
     return jnp.hstack([matmul(B[:, :half], upper[:half, :half]), matmul(B, upper[:, half:])])
 
 
+def _loop(
+    start: Numbers, stop: Numbers, step: Callable[[Any, Array], Array], state: Array
+) -> Array:
+    """`fori_loop`, but a matrix of one tile has no empty loops to trace and compile."""
+    if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
+        return step(start, state) if start < stop else state
+    return lax.fori_loop(start, stop, step, state)  # type: ignore[no-any-return]
+
+
 def _subtract(total: Array, start: Numbers, stop: Numbers, term: Callable[[Array], Array]) -> Array:
-    return lax.fori_loop(start, stop, lambda k, rest: rest - term(k), total)
+    return _loop(start, stop, lambda k, rest: rest - term(k), total)
 
 
 def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) -> Tiles:
@@ -64,9 +74,9 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
         def below(i: Array, L: Tiles) -> Tiles:
             return L.at[slot(i, j)].set(_times_upper(remainder(L, i, j), pivot))
 
-        return lax.fori_loop(j + 1, count, below, L.at[slot(j, j)].set(pivot))
+        return _loop(j + 1, count, below, L.at[slot(j, j)].set(pivot))
 
-    return lax.fori_loop(0, count, column, tiles)
+    return _loop(0, count, column, tiles)
 
 
 def forward(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "parts t m"]:
@@ -76,7 +86,7 @@ def forward(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Ar
         rest = _subtract(x[i], 0, i, lambda k: matmul(x[k], L[slot(i, k)].T))
         return x.at[i].set(_times_upper(rest, L[slot(i, i)]))
 
-    return lax.fori_loop(0, per_side(L) if count is None else count, step, split(B, L).mT)
+    return _loop(0, per_side(L) if count is None else count, step, split(B, L).mT)
 
 
 def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "n t"]:
@@ -88,7 +98,7 @@ def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Arra
         rest = _subtract(x[i], i + 1, count, lambda k: matmul(x[k], L[slot(k, i)]))
         return x.at[i].set(matmul(rest, L[slot(i, i)].T))
 
-    return lax.fori_loop(0, count, backward, forward(L, B, count)).mT.reshape(B.shape)
+    return _loop(0, count, backward, forward(L, B, count)).mT.reshape(B.shape)
 
 
 def invert_factor(L: Tiles) -> Tiles:
@@ -102,9 +112,9 @@ def invert_factor(L: Tiles) -> Tiles:
             rest = _subtract(zeros, j, i, lambda k: matmul(V[slot(k, j)], V[slot(i, k)].T))
             return V.at[slot(i, j)].set(_times_upper(rest, V[slot(i, i)]))
 
-        return lax.fori_loop(j + 1, count, entry, V)
+        return _loop(j + 1, count, entry, V)
 
-    return lax.fori_loop(0, count, column, L)
+    return _loop(0, count, column, L)
 
 
 def inverse_times(V: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:

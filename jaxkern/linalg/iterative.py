@@ -13,7 +13,7 @@ from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.low_rank import Basis, choose_centers, moments
 from jaxkern.linalg.products import View, kernel_product, symmetric_product
 from jaxkern.linalg.regularised import System, largest_entries
-from jaxkern.precision import is_tracing, matmul
+from jaxkern.precision import as_numpy, is_tracing, matmul
 from jaxkern.status import Status
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ def _loop(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
     """On the host if possible, where it can show progress and notice Ctrl-C."""
     if is_tracing():
         return lax.while_loop(goes_on, step, state)
-    while goes_on(state):
+    while as_numpy(goes_on(state)):
         state = step(state)
     return state
 

@@ -106,8 +106,10 @@ def moments(
         quick: Whiten the sum and not each row. That takes half of the work, but squares the
             condition number, and adds `quick_jitter` to stay positive definite.
     """
-    sums = streamed(_quick_sums if quick else _whitened_sums, basis, X, Y, weight, stream_rows())
-    return _moments(basis, *sums, centred, quick)
+    tiles, linear, totals = streamed(
+        _quick_sums if quick else _whitened_sums, basis, X, Y, weight, stream_rows()
+    )
+    return _moments(basis, tiles, linear, totals, centred, quick)
 
 
 def quick_jitter(basis: Basis, total: Numbers) -> Numbers:

@@ -15,7 +15,7 @@ from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation, kernel_product
-from jaxkern.precision import Numbers, is_tracing, on_host, precise_method
+from jaxkern.precision import Numbers, as_numpy, is_tracing, on_host, precise_method
 from jaxkern.printing import Readable
 from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
 
@@ -145,9 +145,7 @@ def in_chunks(function: Callable[[Numbers], Numbers], X: Numbers) -> Numbers:
     make_room_for_code()
     for start in range(0, len(X), _CHUNK):
         chunk = X[start : start + _CHUNK]
-        found = np.asarray(
-            function(pad_rows(chunk, size_class(len(chunk)) if len(chunk) > 1 else 1))
-        )
+        found = as_numpy(function(pad_rows(chunk, size_class(len(chunk)) if len(chunk) > 1 else 1)))
         if start == 0:
             values = np.empty((len(X), *found.shape[1:]), found.dtype)
         values[start : start + _CHUNK] = found[: len(chunk)]

@@ -1,5 +1,6 @@
 """Gaussian process regression."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -40,7 +41,7 @@ from jaxkern.models.solvers import (
     require_matrices,
     warn_if_unfinished,
 )
-from jaxkern.precision import Numbers, is_tracing, matmul, on_host, precise_method
+from jaxkern.precision import Numbers, as_numpy, is_tracing, matmul, on_host, precise_method
 from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
 
 _QUERY_BLOCK = 1024
@@ -139,14 +140,20 @@ class GaussianProcess(Tunable):
             "mean": Range(mean, mean - 100 * variance**0.5, mean + 100 * variance**0.5),
         }
 
-    def calibrated(self, fit: "Posterior", y: np.ndarray, weight: np.ndarray) -> "GaussianProcess":
-        """The likeliest common scale of amplitude and noise, which held-out means cannot tell."""
+    def calibrated(
+        self, fit: "Posterior", y: np.ndarray, weight: np.ndarray, pinned: set[str]
+    ) -> tuple["GaussianProcess", "Posterior"]:
+        """The model and its fit, at the likeliest common scale of amplitude and noise.
+
+        Held-out means cannot tell that scale. It stays if the name of either is `pinned`.
+        """
         quadratic = np.sum(fit.coef.reshape(len(y), -1) * self._centred(y))
-        amplitude = quadratic / (np.count_nonzero(weight) * y[0].size)
-        if not amplitude > 0:
-            return self
-        values = {"amplitude": amplitude, "noise": self.noise * amplitude / self.amplitude}
-        return replace(self, {name: np.asarray(value, float) for name, value in values.items()})
+        factor = float(quadratic / (np.count_nonzero(weight) * y[0].size) / self.amplitude)
+        if not factor > 0 or pinned & {"amplitude", "noise"}:
+            return self, fit
+        amplitude, noise = np.asarray(factor * self.amplitude), np.asarray(factor * self.noise)
+        model = replace(self, {"amplitude": amplitude, "noise": noise})
+        return model, dataclasses.replace(fit, amplitude=amplitude, noise=noise)
 
     def row_noise(self, X: Array) -> Array:
         """The noise variance of each padded training row, before its weight divides it."""
@@ -240,7 +247,7 @@ class Posterior(Expansion):
         return self.noise if wanted else np.zeros(())
 
     def _finite(self, values: Numbers) -> Numbers:
-        if not is_tracing() and not np.isfinite(np.asarray(values)).all():
+        if not is_tracing() and not np.isfinite(as_numpy(values)).all():
             if isinstance(self.solver, CG):
                 raise SolveError("CG did not converge on these rows. Raise its tol or max_steps.")
             raise KernelOverflowError.of(self.kernel, values.dtype)

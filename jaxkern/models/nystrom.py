@@ -32,8 +32,9 @@ from jaxkern.status import is_accurate, unless_failed
 # An approximate fit is refined until it would move by less than the first share. Each pass over
 # the rows must shrink that move by the second, or exact sums are faster.
 _REFINED, _SLOWEST_RATE = 1e-6, 0.45
-# A sample of this many rows for each centre gives a rate of about a quarter.
-_ROWS_PER_CENTRE = 20
+# A sample of this many rows for each centre gives a rate of about a quarter, and so takes about
+# this many passes more than sums over all rows would.
+_ROWS_PER_CENTRE, _EXTRA_PASSES = 20, 8
 
 
 class Nystrom(Readable):
@@ -158,9 +159,9 @@ def _approximate_moments(
     quick, centres = bool(_may_be_quick(basis, alpha, weight.sum())), len(basis.used)
     rows = np.flatnonzero(weight)
     size = round_up(max(_ROWS_PER_CENTRE * centres, len(rows) // 12), 8 * stream_rows())
-    # A kernel value takes about 130 flops, and eight more passes must cost less than the sums.
+    # A kernel value takes about 130 flops, and the extra passes must cost less than the sums.
     pass_flops = 130 + 2 * X.shape[1] + 4 * Y.shape[1]
-    if len(rows) >= 3 * size and 8 * pass_flops <= centres * (2 - quick):
+    if len(rows) >= 3 * size and _EXTRA_PASSES * pass_flops <= centres * (2 - quick):
         rows = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
         shares = weight[rows] * (weight.sum() / weight[rows].sum())
         yield moments(basis, X[rows], Y[rows], shares, centred=intercept, quick=quick)
@@ -176,7 +177,7 @@ def _refined(
     The unknowns are the slopes, with the offset as a last row. None if they converge slowly.
     """
 
-    def descent(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def descent(x: np.ndarray) -> tuple[Numbers, Numbers]:
         trial = _moved(fit, x)
         misfit = streamed(_misfit, trial.as_sum(), X, Y, weight, block_rows(2 * len(x)))
         return on_host(_descent(trial, misfit, intercept))
@@ -204,7 +205,7 @@ def _ratio(top: np.ndarray, bottom: Numbers) -> np.ndarray:
     return top / np.where(bottom == 0, np.inf, bottom)
 
 
-def _moved(fit: Regression, x: np.ndarray) -> Regression:
+def _moved(fit: Regression, x: Numbers) -> Regression:
     return fit._replace(slopes=x[:-1], moments=fit.moments._replace(offset=x[-1]))
 
 

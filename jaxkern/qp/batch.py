@@ -10,11 +10,11 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxkern.dispatch import compiled, map_threads
-from jaxkern.hardware import is_one_block, make_room_for_code, round_up
+from jaxkern.hardware import dual_blocks, is_one_block, make_room_for_code, round_up
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation
-from jaxkern.precision import Numbers, on_device, without_derivatives
+from jaxkern.precision import Numbers, as_numpy, on_device, without_derivatives
 from jaxkern.progress import progress_bar
 from jaxkern.qp.derivative import differentiable
 from jaxkern.qp.problem import Dual
@@ -113,9 +113,11 @@ def solve_on_host(
         states, exact = State.first(own)._replace(status=status.astype(np.int32)), False
         # Each dual brings its own rows, so that one program serves an X of any length.
         rows, is_whole = X.take(own.rows, axis=0), is_one_block(group.width)
+        # Options that change nothing at this size would still compile another program.
+        large = settings.large and dual_blocks(group.width, True) != dual_blocks(group.width)
         while not is_over.is_set():
-            outcome = _advance(*shared, rows, own, states, settings.large and not is_whole, exact)
-            states, found = jax.tree.map(np.asarray, outcome)
+            outcome = _advance(*shared, rows, own, states, large, exact)
+            states, found = jax.tree.map(as_numpy, outcome)
             is_running = states.status == RUNNING
             bar.set_postfix(gap=f"{states.gap[is_running.argmax()]:.1e}", refresh=False)
             bar.update(0 if is_running.any() else len(group.numbers))

@@ -115,9 +115,7 @@ def tune(
         is_held_out = problem.custom is None and not problem.is_marginal
         if is_held_out and hasattr(model, "calibrated"):
             pinned = {*names_under(models, fixed), *(bounds or ()), *per_row(model)}
-            if not pinned & {"amplitude", "noise"}:
-                model = model.calibrated(fitted, y, weight)
-                fitted = on_host(model.fit(X, y, **weights))
+            model, fitted = model.calibrated(fitted, y, weight, pinned)
     if search.hit_step_limit:
         warnings.warn(search.message, ConvergenceWarning, stacklevel=2)
     rows = None if searched is problem else searched.rows

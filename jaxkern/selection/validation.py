@@ -76,13 +76,10 @@ class Validation(Objective):
         return self.score(predictions), predictions
 
     def shows_signal(self, loss: float, predictions: Numbers) -> bool:
-        return loss <= SIGNAL * float(self._baseline(predictions))
-
-    @eqx.filter_jit
-    def _baseline(self, like: Array) -> Array:
-        """The loss of constant predictions: the mean target, or for classes no decision."""
-        mean = jnp.average(self.y, axis=0, weights=self.weight)
-        return self.score(jnp.broadcast_to(mean * (self.layout is None), like.shape))
+        # The constant to beat is the mean target, or for classes no decision.
+        mean = np.average(self.y, axis=0, weights=self.weight) * (self.layout is None)
+        constant = np.broadcast_to(mean, predictions.shape).astype(predictions.dtype)
+        return loss <= SIGNAL * float(_score_and_cotangents(self, constant)[0])
 
     def score(self, predictions: Array) -> Array:
         _, y, weight = self._take(self.tested.reshape(-1), self.score_weight)

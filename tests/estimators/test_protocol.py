@@ -35,6 +35,7 @@ def fails_in_scikit_learn_too(estimator):
     return {f"check_sample_weight_equivalence_on_{kind}_data": "as LIBSVM" for kind in kinds}
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=fails_in_scikit_learn_too)
 def test_scikit_learn_check(estimator, check):

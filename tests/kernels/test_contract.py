@@ -11,7 +11,10 @@ import jaxkern as jk
 from tests.kernels.zoo import CASES, INDEFINITE, Cauchy
 from tests.oracles import assert_gradient, wave
 
-pytestmark = pytest.mark.parametrize(("kernel", "oracle"), CASES.values(), ids=CASES)
+pytestmark = [
+    pytest.mark.parametrize(("kernel", "oracle"), CASES.values(), ids=CASES),
+    pytest.mark.usefixtures("unoptimised"),
+]
 
 X, Z, Y = abs(wave(20, 5)[0]), abs(wave(7, 5, seed=1)[0]), wave(20)[1]
 

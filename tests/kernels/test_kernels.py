@@ -149,3 +149,8 @@ def test_many_tiles():
 
 def test_period_gradient_on_a_grid(x64):
     assert_gradient(lambda kernel: kernel([1.0], [0.03])[0, 0], jk.Periodic(period=0.1))
+
+
+def test_sigmoid_is_accurate_at_every_scale():
+    x = np.r_[0, np.logspace(-300, 3, 200), -np.logspace(-3, 3, 55)]
+    assert_allclose(jk.Sigmoid(1, 0)(x, [1.0])[:, 0], np.tanh(x), 3e-14)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge as LinearRidge
 
 import jaxkern as jk
-from tests.oracles import assert_gradient, ridge_predict, wave
+from tests.oracles import assert_gradient, rbf, ridge_predict, wave
 
 X, y = wave(60)
 QUERIES = wave(9, seed=1)[0]
@@ -171,3 +171,19 @@ import sys, jax, jaxkern
 assert not {"sklearn", "matplotlib", "optax"} & set(sys.modules)
 assert not jax.config.jax_enable_x64 and not jax.live_arrays()"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("alpha", [1, 1e-9])
+def test_many_targets_are_corrected_when_a_probe_says_so(alpha):
+    X, y = wave(100)[0], wave(100, 70)[0] * np.logspace(-9, 9, 70)
+    fitted = jk.Ridge(jk.RBF(0.3), alpha).fit(X, y)
+    residual = (rbf(X, X, 0.3) + alpha * np.eye(100)) @ fitted.coef - y
+    assert (np.abs(residual).max(0) < 1e-13 * np.abs(fitted.coef).max(0)).all()
+    assert (fitted.info.residual < 1e-11) == (alpha == 1)
+
+
+def test_wide_data():
+    (X, y), Z = wave(100, 400), wave(5, 400, seed=1)[0]
+    weight = np.linspace(0, 2, 100)
+    found = jk.Ridge(jk.RBF(0.002), 0.1, True).fit(X, y, weight).predict(Z)
+    assert_allclose(found, ridge_predict(X, y, weight, Z, 0.002, 0.1, True))

@@ -161,3 +161,29 @@ def test_subsample_keeps_a_small_validation_set_whole():
     X, y = wave(3000)
     result = jk.tune(ridge(None), X, y, cv=[(np.arange(2950), np.arange(2950, 3000))], max_rows=100)
     assert result.rows == pytest.approx(150, abs=5)
+
+
+@pytest.mark.parametrize("apart", [0, 300])
+def test_cg_steps_in_float32_reach_the_exact_answer(apart, monkeypatch):
+    """Between clusters that are far apart, float32 is too rough, and its steps are undone."""
+    monkeypatch.setattr("jaxkern.linalg.iterative._MANY_ROWS", 0)
+    shifted, y = X + apart * (-1) ** np.arange(120)[:, None], np.c_[1e60 * Y, 0 * Y]
+    fitted = ridge(jk.CG(), False, alpha=1e-4).fit(shifted, y)
+    residual = (rbf(shifted, shifted, 0.4) + 1e-4 * np.eye(120)) @ fitted.coef - y
+    assert fitted.info.ok and np.linalg.norm(residual) <= (1e-8 + 1e-8 * apart) * np.linalg.norm(y)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("heaviest", [1, 1e7])
+def test_nystrom_from_a_sample_equals_least_squares(intercept, heaviest, monkeypatch):
+    """A sample that misses the few heavy rows is a poor preconditioner, and is given up."""
+    monkeypatch.setattr("jaxkern.models.nystrom._EXTRA_PASSES", 0)
+    X, y = wave(32_768)
+    y, weight = np.c_[y + 3, 0 * y], np.where(np.arange(len(X)) < 40, heaviest, 1.0)
+    fitted = ridge(jk.Nystrom(60), intercept, gamma=1.0).fit(X, y, weight)
+    features, centers = rbf(X, fitted.centers, 1.0), fitted.centers
+    penalty = np.c_[0.1 * np.linalg.cholesky(rbf(centers, centers, 1.0)).T, np.zeros(60)]
+    root = np.sqrt(weight)[:, None]
+    design = np.r_[root * np.c_[features, np.full(len(X), intercept)], penalty]
+    solution = np.linalg.lstsq(design, np.r_[root * y, np.zeros((60, 2))])[0]
+    assert_allclose(fitted.predict(X[:99]), features[:99] @ solution[:-1] + solution[-1], atol=1e-5)

@@ -10,7 +10,9 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
 from jaxkern.estimators import SVC, SVR, GradientSearchCV
+from jaxkern.hyperparameters import replace
 from jaxkern.selection.folds import make_splits
+from jaxkern.selection.validation import Validation
 from tests.oracles import assert_gradient, blobs, rmse, wave
 
 X, LABELS = blobs(150, 3)
@@ -32,6 +34,28 @@ def test_loss_equals_refits():
 
     found = jk.cv_loss(MODEL, X, LABELS, splits, sample_weight=weight)
     assert_allclose(found, minimize_scalar(loss).fun, 1e-5)
+
+
+@pytest.mark.parametrize("cache_size", [200, 0.2], ids=["one matrix", "a matrix for each fold"])
+def test_folds_share_the_kernel_values_of_wide_data(cache_size):
+    X, labels = blobs(240, 3, d=300, spread=8)
+    splits = list(StratifiedKFold(2).split(X, labels))
+    peer = svm.SVC(gamma=5e-5, tol=1e-9, decision_function_shape="ovo")
+    model = jk.SVMClassifier(jk.RBF(5e-5), tol=1e-9, cache_size=cache_size)
+    expected = cross_val_predict(peer, X, labels, cv=splits, method="decision_function")
+    assert_allclose(jk.cv_predict(model, X, labels, splits), expected, atol=1e-5)
+
+
+def test_search_follows_the_gradient_of_the_loss(x64):
+    weight, splits = np.ones(150), make_splits(3, 150, None, LABELS)
+    objective = Validation.of(MODEL, (X, 1.0 * LABELS, weight, weight), splits)
+    values = {"C": MODEL.C, "kernel__gamma": MODEL.kernel.gamma}
+    for name, slope in objective.evaluate(MODEL, values).slopes().items():
+        ahead, behind = (
+            jk.cv_loss(replace(MODEL, {name: np.asarray(values[name] + step)}), X, LABELS, splits)
+            for step in (1e-6, -1e-6)
+        )
+        assert_allclose(slope, (ahead - behind) / 2e-6, 1e-4)
 
 
 def test_gradient_and_traced_labels(x64):
@@ -94,8 +118,11 @@ def test_finds_one_percent_of_positives():
 def test_class_with_fewer_rows_than_folds():
     labels = np.r_[3, LABELS[1:]]
     with pytest.warns(UserWarning, match="least populated class"):
-        search = GradientSearchCV(SVC(), {"C": [0.1, 10]}, cv=5).fit(X, labels)
+        search = GradientSearchCV(SVC(gamma=0.3), {"C": [0.1, 10]}, cv=5).fit(X, labels)
     assert list(search.classes_) == [0, 1, 2, 3] and search.best_score_ > 0.5
+    with pytest.warns(UserWarning, match="least populated class"):
+        expected = cross_val_score(svm.SVC(gamma=0.3, **search.best_params_), X, labels).mean()
+    assert_allclose(search.best_score_, expected)
 
 
 def test_own_objective_sees_concrete_labels():

@@ -41,7 +41,9 @@ def test_format_1_still_opens():
         if expected[name].dtype == object:
             assert_array_equal(found, expected[name], name)
         else:
-            assert_allclose(found, expected[name], 1e-4, 1e-4, err_msg=name)
+            # A saved model is fitted anew, and an SVM's fit is defined only to its `tol`.
+            atol = getattr(saved[name], "tol", 1e-4) if name.endswith(" model") else 1e-4
+            assert_allclose(found, expected[name], 1e-4, atol, err_msg=name)
     assert saved["search"].cv_results_["param_svc__class_weight"].mask.any()
 
 
