@@ -41,9 +41,10 @@ def compiled(function: Callable[..., T]) -> Callable[..., T]:
 
 def map_threads(function: Callable[[S], T], items: Sequence[S]) -> list[T]:
     """The function of each item, on every core and with x64 on. An error waits for no others."""
+    device = jax.default_device.value
 
     def run(item: S) -> T:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(device):
             return function(item)
 
     # A mesh belongs to this thread, and its devices must all work on the same item.

@@ -105,6 +105,11 @@ class Hyperparameter(NamedTuple):
             return bool(np.all(self.value >= 0))
         return self.kind == "positive"
 
+    @property
+    def can_move(self) -> bool:
+        """Zero has no logarithm, and so stays."""
+        return not self.is_logarithmic or bool(np.any(self.value))
+
 
 def hyperparameters(model: Any) -> dict[str, Hyperparameter]:
     """The continuous hyperparameters of a module, named as in scikit-learn."""
@@ -183,9 +188,9 @@ def require_row_values(model: Any, rows: int) -> None:
 
 def check_values(model: Any) -> None:
     """Check again what the constructors checked, which pytree surgery bypasses."""
-    for name, (value, kind, per_feature) in hyperparameters(model).items():
+    for name, (value, kind, _) in hyperparameters(model).items():
         if not is_traced(value):
-            _checked(name, value, {"kind": kind, "per_feature": per_feature})
+            _checked(name, value, {"kind": kind})
 
 
 def require_positive(name: str, value: Numbers) -> None:
@@ -204,7 +209,7 @@ def unconstrain(
     free = {
         name: found
         for name, found in hyperparameters(model).items()
-        if name not in fixed and (not found.is_logarithmic or np.any(found.value))
+        if name not in fixed and found.can_move
     }
     logarithmic = {name for name, found in free.items() if found.is_logarithmic}
 

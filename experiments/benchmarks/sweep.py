@@ -108,16 +108,21 @@ def _grid(machine, X, y):
     GridSearchCV(machine, {"C": np.logspace(-1, 3, 5), "gamma": np.logspace(-4, 0, 5)}).fit(X, y)
 
 
-def _import_seconds(module):
-    """With bytecode, as in an installed package."""
+def _import_seconds():
+    """What `import jaxkern` adds to `import jax`, and that. With bytecode, as when installed."""
+    program = (
+        "from time import perf_counter as now\n"
+        "a = now(); import jax; b = now(); import jaxkern; print(now() - b, b - a)"
+    )
     with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", f"import {module}"]
-        return warm(subprocess.check_call, command, budget=4)[0]
+        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", program]
+        runs = [subprocess.check_output(command).split() for _ in range(6)]
+    return np.array(runs[1:], float).min(0)
 
 
 def overheads(library):
     table, data = Table("work", "ours", "beside"), _data("SVC", 2000, 20, 2)
-    table.add("`import jaxkern`, beside `import jax`, s", *map(_import_seconds, ("jaxkern", "jax")))
+    table.add("`import jaxkern` after `import jax`, beside that, s", *_import_seconds())
     firsts = (fresh(_grid, machine, *data)[0] for machine in (estimators.SVC(), PEERS["SVC"]))
     table.add("`GridSearchCV` around `SVC`, 2,000 rows, first call, s", *firsts)
     sizes, peaks = np.random.default_rng(0).integers(50, 1000, 1000), []

@@ -59,7 +59,7 @@ class PairwiseEstimator(KernelEstimator):
         is_stored = self._needs_matrix(X)
         self.X_fit_ = X.copy() if is_stored else fit.centers
         self._kernel = None if is_stored else fit.kernel
-        self._accuracy = fit.info, fit.cancellation
+        self._accuracy = fit.info, fit.cancellation  # Saved files hold this pair.
 
     def _expand(self, X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
         """``kernel(X, X_fit_) @ coef + intercept``."""

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any, Self
 
+import jax
 import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -12,6 +13,7 @@ from jaxkern.estimators.base import dense
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.hardware import working_dtype
+from jaxkern.inputs import as_weights
 from jaxkern.kernels import RBF
 from jaxkern.models import Expansion, Ridge
 from jaxkern.precision import on_host
@@ -28,22 +30,20 @@ class _RidgeEstimator(PairwiseEstimator):
         alphas, Y = np.asarray(self.alpha).ravel(), y.reshape(len(y), -1)
         if len(alphas) not in (1, Y.shape[1]):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {Y.shape[1]} targets.")
+        weight = as_weights(sample_weight, len(y), X.dtype)
         kernel, rows = self._kernel_and_rows(X, stored=self._needs_matrix(X))
         models = [
             Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in np.unique(alphas)
         ]
         columns = [slice(None)] if len(models) == 1 else [alphas == one.alpha for one in models]
         fits = [
-            _fit(one, rows, Y[:, own], sample_weight)
-            for one, own in zip(models, columns, strict=True)
+            _fit(one, rows, Y[:, own], weight) for one, own in zip(models, columns, strict=True)
         ]
         coef, intercept = np.empty((len(fits[0].coef), Y.shape[1]), X.dtype), np.empty_like(Y[0])
         for fit, own in zip(fits, columns, strict=True):
             coef[:, own], intercept[own] = fit.coef, fit.intercept
-        self.dual_coef_, self.intercept_ = (
-            coef.reshape(-1, *y.shape[1:]),
-            intercept.reshape(y.shape[1:])[()],
-        )
+        self.dual_coef_ = coef.reshape(-1, *y.shape[1:])
+        self.intercept_ = intercept.reshape(y.shape[1:])[()]
         self._keep(X, max(fits, key=lambda fit: fit.cancellation))
 
     def _values(self, X: Any) -> np.ndarray:
@@ -167,13 +167,14 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
         return np.asarray(classes[decision.argmax(1) if decision.ndim == 2 else 1 * (decision > 0)])
 
 
-def _fit(model: Ridge, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> Expansion:
+def _fit(model: Ridge, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Expansion:
     try:
-        return on_host(model.fit(X, y, sample_weight))
+        with jax.enable_x64(True):
+            return model.solve(X, y, weight)
     except KernelOverflowError:
         raise
     except SolveError as error:
         if not model.is_dense:
             raise
         warnings.warn(f"{error} Using the least-squares solution.", LinAlgWarning, stacklevel=4)
-        return on_host(model.fit_least_squares(X, y, sample_weight))
+        return on_host(model.fit_least_squares(X, y, weight))

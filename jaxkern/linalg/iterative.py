@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from jaxkern.linalg.cholesky import whitener
-from jaxkern.linalg.low_rank import Basis, choose_centers, moments
-from jaxkern.linalg.products import View, kernel_product, symmetric_product
+from jaxkern.linalg.preconditioner import Preconditioner, is_left_out
+from jaxkern.linalg.products import View, symmetric_product
 from jaxkern.linalg.regularised import System, largest_entries
-from jaxkern.precision import as_numpy, is_tracing, matmul
+from jaxkern.precision import Numbers, as_numpy, is_tracing, namespace
 from jaxkern.status import Status
 
 T = TypeVar("T")
@@ -22,51 +22,6 @@ T = TypeVar("T")
 _MANY_ROWS = 4000
 # They are checked after this many, or once the residual has fallen by this factor.
 _LEG_STEPS, _LEG_GAIN = 30, 30
-
-
-class Preconditioner(NamedTuple):
-    """The inverse of ``Φ Φᵀ + diag(diagonal)``, for Nyström features Φ, by Woodbury's identity.
-
-    Φ is never stored: the inverse is ``D⁻¹ - D⁻¹ C T Tᵀ Cᵀ D⁻¹``, with ``C = k(X, centers)``.
-    """
-
-    centers: Float[Array, "m d"]
-    T: Float[Array, "m m"]
-    diagonal: Float[Array, " n"]
-
-    @classmethod
-    def of(cls, system: System, rank: int) -> "Preconditioner":
-        """For a system that carries no derivatives."""
-        is_used = ~_is_left_out(system)
-        basis = Basis.of(system.kernel, *choose_centers(system.X, is_used, rank, seed=0))
-        diagonal = _diagonal(system, basis)
-        no_targets = jnp.zeros_like(system.X, shape=(len(diagonal), 0))
-        scatter = moments(basis, system.X, no_targets, 1 / diagonal, centred=False).scatter
-        return cls(basis.centers, _inner_factor(basis, scatter), diagonal)
-
-
-@eqx.filter_jit
-def _is_left_out(system: System) -> Bool[Array, " n"]:
-    """Rows with so much noise, as a weight of zero gives, that they do not affect the others."""
-    return system.noise * jnp.finfo(system.X.dtype).eps ** 1.5 > system.unit()
-
-
-@eqx.filter_jit
-def _diagonal(system: System, basis: Basis) -> Array:
-    """The noise, plus the mean variance that the features miss."""
-    rows = system.X[:: -(-len(system.X) // 512)]
-    features = matmul(basis.whitener.T, basis.shifted(rows) + basis.shift[:, None])
-    missed = jnp.maximum(system.kernel.gram_diagonal(rows) - (features**2).sum(0), 0).mean()
-    # The floor keeps rounding from making Woodbury's difference indefinite.
-    floor = system.unit() * len(system.X) * jnp.finfo(rows.dtype).eps ** 0.7
-    return jnp.maximum(system.noise + jnp.nan_to_num(missed), floor)
-
-
-@eqx.filter_jit
-def _inner_factor(basis: Basis, scatter: Array) -> Array:
-    inner = whitener(scatter + jnp.eye(len(scatter), dtype=scatter.dtype))
-    # An indefinite kernel has no features, which leaves the diagonal as the preconditioner.
-    return jnp.nan_to_num(matmul(basis.used[:, None] * basis.whitener, inner))
 
 
 class _Iterate(NamedTuple):
@@ -92,31 +47,31 @@ def _size(system: System, R: Array) -> Array:
 @eqx.filter_jit
 def _restart(system: System, B: Array, x: Array, steps: Array) -> _Iterate:
     """From the true residual. Rows that are left out are solved outright."""
-    is_out, residual = _is_left_out(system)[:, None], B - _times(system, x)
+    is_out, residual = is_left_out(system)[:, None], B - _times(system, x)
     x = jnp.where(is_out, x + residual / system.noise[:, None], x)
     residual, zeros = jnp.where(is_out, 0, residual), jnp.zeros_like(x)
     return _Iterate(x, residual, zeros, zeros, zeros[0], steps, _size(system, residual))
 
 
 @eqx.filter_jit
-def _step(system: System, inverse: Preconditioner, state: _Iterate, is_rough: bool) -> _Iterate:
-    (kernel, X, _), (centers, T, diagonal) = system, inverse
-    is_out, r = _is_left_out(system)[:, None], state.residual
-    inner = matmul(matmul(kernel_product(kernel, centers, X, r / diagonal[:, None]).T, T), T.T).T
-    z = jnp.where(is_out, 0, r - kernel_product(kernel, X, centers, inner)) / diagonal[:, None]
+def _step(
+    system: System, inverse: Preconditioner, C: Array | None, state: _Iterate, is_rough: bool
+) -> _Iterate:
+    is_out, r = is_left_out(system)[:, None], state.residual
+    z = jnp.where(is_out, 0, inverse.times(system, C, r))
     # Polak and Ribière's form forgives rounding in the preconditioner.
-    turn = _ratio((z * (r - state.last_residual)).sum(0), state.product)
+    turn = ratio((z * (r - state.last_residual)).sum(0), state.product)
     direction, product = z + turn[None] * state.direction, (z * r).sum(0)
     image = jnp.where(is_out, 0, _times(system, direction, is_rough))
     curvature = (direction * image).sum(0)
-    length = _ratio((direction * r).sum(0), jnp.where(curvature < 0, jnp.nan, curvature))[None]
+    length = ratio((direction * r).sum(0), jnp.where(curvature < 0, jnp.nan, curvature))[None]
     x, residual = state.x + length * direction, r - length * image
     return _Iterate(x, residual, direction, r, product, state.steps + 1, _size(system, residual))
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
+def ratio(top: Numbers, bottom: Numbers) -> Numbers:
     """Zero for a column that is solved exactly, or not begun."""
-    return top / jnp.where(bottom == 0, jnp.inf, bottom)
+    return top / namespace(top, bottom).where(bottom == 0, np.inf, bottom)
 
 
 def _loop(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
@@ -137,18 +92,18 @@ def conjugate_gradients(
     report: Callable[[Array], None],
 ) -> tuple[Array, tuple[Array, Array, Array]]:
     """The solution, with its status, steps and true relative residual, all as floats."""
-    start = jnp.where(_is_left_out(system)[:, None], B / system.noise[:, None], 0)
-    first = _restart(system, B, start, jnp.zeros((), B.dtype))
+    start = jnp.where(is_left_out(system)[:, None], B / system.noise[:, None], 0)
+    first, C = _restart(system, B, start, jnp.zeros((), B.dtype)), inverse.stored_cross(system)
 
     def relative(state: _Iterate) -> Array:
-        return _ratio(state.size, first.size).max()
+        return ratio(state.size, first.size).max()
 
     def unfinished(state: _Iterate) -> Array:
         return (relative(state) > tol) & (state.steps < max_steps)
 
     def step(state: _Iterate, is_rough: bool = False) -> _Iterate:
         report(relative(state))
-        return _step(system, inverse, state, is_rough)
+        return _step(system, inverse, C, state, is_rough)
 
     def rough_leg(carry: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
         """Steps in float32. They count, and more follow, if the true residual bears them out."""
@@ -161,7 +116,7 @@ def conjugate_gradients(
             state,
         )
         true = _restart(system, B, ended.x, ended.steps)
-        drift = _ratio(_size(system, true.residual - ended.residual), first.size).max()
+        drift = ratio(_size(system, true.residual - ended.residual), first.size).max()
         is_sound = drift <= jnp.maximum(relative(ended) / 2, 3 * goal)
         # The direction carries on, since a restart would forget what the steps have learned.
         ended = ended._replace(x=true.x, residual=true.residual, size=true.size)

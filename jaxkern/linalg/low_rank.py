@@ -159,18 +159,17 @@ def _strips(basis: Basis, X: Array) -> list[Array]:
     ]
 
 
-def _sums(
-    shifted: list[Array], left: list[Array], right: list[Array], Y: Array, weight: Array
-) -> tuple[list[Array], Array, Array]:
-    """The lower tiles of ``left rightᵀ``, and the linear sums."""
-    tiles = [matmul(left[i], right[j].T) for i, j in zip(*positions(len(left)), strict=True)]
+def _sums(shifted: list[Array], features: list[Array], Y: Array, weight: Array) -> Any:
+    """The lower tiles of the features' weighted products, and the linear sums."""
+    weighted, pairs = [strip * weight[None] for strip in features], positions(len(features))
+    tiles = [matmul(features[i], weighted[j].T) for i, j in zip(*pairs, strict=True)]
     targets = weight[:, None] * jnp.column_stack([jnp.ones_like(weight), Y])
     return tiles, jnp.vstack([matmul(strip, targets) for strip in shifted]), targets.sum(0)
 
 
 def _quick_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
     shifted = _strips(basis, X)
-    return _sums(shifted, shifted, [strip * weight[None] for strip in shifted], Y, weight)
+    return _sums(shifted, shifted, Y, weight)
 
 
 def _whitened_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
@@ -182,7 +181,7 @@ def _whitened_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
     features = [
         reduce(jnp.add, map(matmul, blocks[i][: i + 1], shifted)) for i in range(len(shifted))
     ]
-    return _sums(shifted, features, [strip * weight[None] for strip in features], Y, weight)
+    return _sums(shifted, features, Y, weight)
 
 
 @eqx.filter_jit

@@ -37,6 +37,7 @@ from jaxkern.models.solvers import (
     Cholesky,
     diagnose,
     exact_solver,
+    least_noise,
     require_count,
     require_matrices,
     warn_if_unfinished,
@@ -91,7 +92,7 @@ class GaussianProcess(Tunable):
             if not terms.info.is_usable:
                 noise, amplitude = float(np.min(self.noise)), float(self.amplitude)
                 raise diagnose(self.kernel, X, weight, "noise", noise, amplitude)
-            warn_if_unfinished(terms.info)
+            warn_if_unfinished(terms.info, stacklevel=4)
         rest = self.amplitude, self.noise, row_noise, factor, solver
         return Posterior(self.kernel, X.copy(), *terms.leading(len(X)), *rest)
 
@@ -133,9 +134,8 @@ class GaussianProcess(Tunable):
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         mean, variance = np.mean(y, 0, dtype=float), target_variance(y)
-        smallest = max(1e-10, 300 * float(np.finfo(X.dtype).eps) * len(X) ** 0.5)
         return super().ranges(X, y, weight, ard=ard) | {
-            "noise": Range(*(weight * variance * np.array([0.05, smallest, 1e2]))),
+            "noise": Range(*(weight * variance * np.array([0.05, least_noise(X), 1e2]))),
             "amplitude": Range.around(variance / typical_value(self.kernel, X), 1e6),
             "mean": Range(mean, mean - 100 * variance**0.5, mean + 100 * variance**0.5),
         }

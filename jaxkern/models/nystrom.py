@@ -16,6 +16,7 @@ from jaxkern.inputs import as_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.devices import map_blocks
+from jaxkern.linalg.iterative import ratio
 from jaxkern.linalg.low_rank import (
     Basis,
     Moments,
@@ -162,9 +163,11 @@ def _approximate_moments(
     # A kernel value takes about 130 flops, and the extra passes must cost less than the sums.
     pass_flops = 130 + 2 * X.shape[1] + 4 * Y.shape[1]
     if len(rows) >= 3 * size and _EXTRA_PASSES * pass_flops <= centres * (2 - quick):
-        rows = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
-        shares = weight[rows] * (weight.sum() / weight[rows].sum())
-        yield moments(basis, X[rows], Y[rows], shares, centred=intercept, quick=quick)
+        sample = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+        # A sample with far too little of the weight has missed the rows that matter.
+        if (scale := weight.sum() / weight[sample].sum()) < 2 * len(rows) / size:
+            data = X[sample], Y[sample], scale * weight[sample]
+            yield moments(basis, *data, centred=intercept, quick=quick)
     if quick:
         yield moments(basis, X, Y, weight, centred=intercept, quick=True)
 
@@ -183,26 +186,25 @@ def _refined(
         return on_host(_descent(trial, misfit, intercept))
 
     x = np.vstack([fit.slopes, fit.moments.offset])
-    size = (np.asarray(fit.slopes) * np.asarray(fit.moments.cross)).sum(0)
     (residual, step), direction, before = descent(x), 0 * x, np.inf
+    # The squared size of the fit. The second term counts if a sample missed most of it.
+    size = (np.asarray(fit.slopes) * np.asarray(fit.moments.cross)).sum(0) + (residual * step).sum(
+        0
+    )
     for passes in itertools.count():
         product = (residual * step).sum(0)
-        error = np.sqrt(np.abs(_ratio(product, size))).max()
+        error = np.sqrt(np.abs(ratio(product, size))).max()
         if error <= _REFINED:
             return _moved(fit, x + step)._replace(error=np.maximum(error, fit.error))
         if not error <= _SLOWEST_RATE**passes:
             break
-        direction, before = step + _ratio(product, before) * direction, product
+        direction, before = step + ratio(product, before) * direction, product
         # Both are linear in x, and each pass finds them afresh, so rounding cannot pile up.
         ahead, step_ahead = descent(x + direction)
-        length = _ratio(product, (direction * (residual - ahead)).sum(0))
+        length = ratio(product, (direction * (residual - ahead)).sum(0))
         x = x + length * direction
         residual, step = residual + length * (ahead - residual), step + length * (step_ahead - step)
     return None
-
-
-def _ratio(top: np.ndarray, bottom: Numbers) -> np.ndarray:
-    return top / np.where(bottom == 0, np.inf, bottom)
 
 
 def _moved(fit: Regression, x: Numbers) -> Regression:

@@ -71,6 +71,7 @@ def codes(y: Numbers) -> Numbers:
     return namespace(y).maximum(y, 0).astype(np.int32)
 
 
+@functools.lru_cache(maxsize=8)
 def sides(classes: int) -> tuple[np.ndarray, np.ndarray]:
     """For each pair, the class of its positive and of its negative values, as in scikit-learn."""
     first, second = np.triu_indices(classes, 1)

@@ -1,6 +1,5 @@
 """Kernel ridge regression."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxkern.hardware import memory_limit, on_cpu, size_class
+from jaxkern.hardware import make_room_for_code, memory_limit, on_cpu, size_class
 from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_dataset, pad_rows
 from jaxkern.kernels import Kernel, Precomputed
@@ -26,6 +25,7 @@ from jaxkern.models.solvers import (
     Cholesky,
     diagnose,
     exact_solver,
+    least_noise,
     require_matrices,
     warn_if_unfinished,
 )
@@ -73,7 +73,12 @@ class Ridge(Tunable):
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Expansion:
         """Solve for the coefficients. A failure raises `SolveError`, or gives NaN if traced."""
         check_values(self)
-        X, y, weight = as_dataset(X, y, sample_weight)
+        return self.solve(*as_dataset(X, y, sample_weight))
+
+    def solve(self, X: Numbers, y: Numbers, weight: Numbers) -> Expansion:
+        """The fit to checked arrays. Concrete ones need x64 on, and give NumPy arrays."""
+        if not is_tracing():
+            make_room_for_code()
         if isinstance(self.solver, Nystrom):
             centers, terms = self._fit_low_rank(X, y, weight, self.solver)
         else:
@@ -82,7 +87,7 @@ class Ridge(Tunable):
             centers, terms = on_host((centers, terms))
             if not terms.info.is_usable:
                 raise diagnose(self.kernel, X, weight, "alpha", float(self.alpha))
-            warn_if_unfinished(terms.info)
+            warn_if_unfinished(terms.info, stacklevel=5)
         return Expansion(self.kernel, centers, *terms.leading(len(centers)))
 
     @precise_method
@@ -121,8 +126,7 @@ class Ridge(Tunable):
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         unit = weight * typical_value(self.kernel, X)
-        smallest = max(1e-10, 300 * float(np.finfo(X.dtype).eps) * len(X) ** 0.5)
-        alpha = Range(0.03 * unit, smallest * unit, 1e6 * unit)
+        alpha = Range(0.03 * unit, least_noise(X) * unit, 1e6 * unit)
         return super().ranges(X, y, weight, ard=ard) | {"alpha": alpha}
 
     def _system(self, X: Array, weight: Array) -> System:
@@ -141,15 +145,12 @@ class Ridge(Tunable):
         self, X: Numbers, y: Numbers, weight: Numbers, solver: Cholesky | CG
     ) -> tuple[Numbers, Terms]:
         size = size_class(len(X))
-        model, rows, padded = (
-            self,
-            pad_rows(X, size),
-            (pad_rows(y, size), pad_rows(weight, size, 0)),
-        )
+        model, rows = self, pad_rows(X, size)
+        padded = pad_rows(y, size), pad_rows(weight, size, 0)
         if isinstance(solver, Cholesky) and not is_tracing():
             # Refinement reads the matrix again.
             if is_slow(self.kernel, X) and size**2 * X.dtype.itemsize <= memory_limit() / 16:
-                model = dataclasses.replace(self, kernel=stored(self.kernel, rows))
+                model = Ridge(stored(self.kernel, rows), self.alpha, self.fit_intercept)
                 rows = Precomputed.rows(size, X.dtype)
             if self._suits_float32(X, y, weight):
                 terms = on_host(solver.run(_solve, model, solver, rows, *padded, np.float32))

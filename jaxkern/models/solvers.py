@@ -13,7 +13,8 @@ from jaxtyping import Array, Float
 from jaxkern.dispatch import compiled
 from jaxkern.hardware import memory_limit, require_memory
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.iterative import Preconditioner, conjugate_gradients
+from jaxkern.linalg.iterative import conjugate_gradients
+from jaxkern.linalg.preconditioner import Preconditioner
 from jaxkern.linalg.regularised import System, implicit
 from jaxkern.linalg.tiles import Tiles
 from jaxkern.precision import Numbers, is_tracing, without_derivatives
@@ -116,14 +117,19 @@ def exact_solver(solver: Cholesky | CG | None, X: Numbers) -> Cholesky | CG:
     return solver
 
 
-def warn_if_unfinished(info: Info) -> None:
+def least_noise(X: np.ndarray) -> float:
+    """The smallest regulariser that a search tries, for a kernel of unit size."""
+    return float(max(1e-10, 300 * np.finfo(X.dtype).eps * len(X) ** 0.5))
+
+
+def warn_if_unfinished(info: Info, stacklevel: int) -> None:
     if not info.ok:
         cause = "stalled" if info.status == Status.STALLED else "reached max_steps"
         warnings.warn(
             f"CG {cause} at a relative residual of {info.residual:.2g}, after {info.steps} steps. "
             "Regularise more, or raise its rank, tol or max_steps.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=stacklevel,
         )
 
 

@@ -32,7 +32,7 @@ from jaxkern.qp.problem import Dual
 from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status, unless_failed
 
 
-class Fold(NamedTuple):
+class Split(NamedTuple):
     """Training rows, of which those not `used` are padding, and the rows to decide."""
 
     X: Numbers
@@ -42,7 +42,7 @@ class Fold(NamedTuple):
     queries: Numbers
 
     @classmethod
-    def of(cls, X: Numbers, y: Numbers, weight: Numbers, train: Numbers, test: Numbers) -> "Fold":
+    def of(cls, X: Numbers, y: Numbers, weight: Numbers, train: Numbers, test: Numbers) -> "Split":
         train, used = real_rows(train, len(X))
         return cls(X[train], y[train], weight[train], used, X[real_rows(test, len(X))[0]])
 
@@ -63,6 +63,9 @@ class SupportVectorMachine(Tunable):
 
     search_rows: ClassVar[int] = 20_000
     _has_many_free: ClassVar[bool] = False
+
+    # Equinox would build a module for each call of a method, a quarter of a small fit's time.
+    __getattribute__ = object.__getattribute__
 
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
@@ -157,14 +160,14 @@ class SupportVectorMachine(Tunable):
         kernel, rows = _source(self, self.kernel, X, y, len(folds.train) * count * size**2)
 
         def run(split: tuple[Array, Array]) -> Array:
-            fold, (train, _) = Fold.of(X, y, weight, *split), real_rows(split[0], len(X))
+            fold, (train, _) = Split.of(X, y, weight, *split), real_rows(split[0], len(X))
             duals = self._duals(fold.y, fold.weight, fold.used, layout)
             found = solve_traced(kernel, jnp.asarray(rows)[train], duals, self._settings(X, duals))
             return self.decide(fold, layout, found, True)
 
         return lax.map(run, (folds.train, folds.test))
 
-    def decide(self, fold: Fold, layout: Any, found: Solution, differentiable: bool) -> Array:
+    def decide(self, fold: Split, layout: Any, found: Solution, differentiable: bool) -> Array:
         """The decision values on a fold's queries, from the solutions of its duals."""
         duals = self._duals(fold.y, fold.weight, fold.used, layout)
         if differentiable:
@@ -173,6 +176,10 @@ class SupportVectorMachine(Tunable):
         # A loss has no `info` in which to admit an unfinished solve that was not asked for.
         worst = Status.OK if self.max_steps is None else Status.STEP_LIMIT
         return unless_failed(fitted.evaluate(fold.queries), fitted.info.status <= worst.value)
+
+    def _bounds(self, weight: Numbers) -> Numbers:
+        """Rounded alike on the host and in a trace, which must agree on who is at a bound."""
+        return self._box().astype(weight.dtype) * weight
 
     def _settings(self, X: Numbers, duals: Dual) -> Settings:
         large = self._has_many_free or X.shape[1] >= 50

@@ -81,7 +81,7 @@ class SVMClassifier(SupportVectorMachine):
 
     def _duals(self, y: Numbers, weight: Numbers, used: Numbers, layout: Classes) -> Dual:
         labels = namespace(y, used).where(used, codes(_vector(y)), layout.number)
-        bound = (self._box() * weight).astype(weight.dtype)
+        bound = self._bounds(weight)
         if is_traced(y):  # Concrete labels have been checked.
             is_signed = (layout.number == 2) & (abs(y) == 1).all()
             bound = unless_failed(bound, is_signed | ((y == codes(y)) & (y < layout.number)).all())
@@ -137,7 +137,7 @@ class SVMRegressor(SupportVectorMachine):
         return scalar("C", self.C)
 
     def _duals(self, y: Numbers, weight: Numbers, used: Numbers, layout: None) -> Dual:
-        bound, y = used * self._box() * weight, _vector(y)
+        bound, y = used * self._bounds(weight), _vector(y)
         return _single(y, -bound, bound, scalar("epsilon", self.epsilon), 0 * bound)
 
     def _fitted(self, y: Numbers, support: Numbers, layout: None, *fields: Any) -> SVMFit:

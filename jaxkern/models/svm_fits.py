@@ -40,6 +40,8 @@ class SVMFit(Expansion):
         return self.coef
 
     def evaluate(self, X: Numbers) -> Numbers:
+        if not is_tracing():
+            return support_sums(self.kernel, self.centers, self, X)
         if not is_traced(self.n_support):
             return super().evaluate(X)
         X = as_rows(X, "X", self.centers.shape[1])
@@ -77,11 +79,6 @@ class ClassifierFit(SVMFit):
     labels: Numbers
     center_classes: Numbers = eqx.field(repr=False)
 
-    def evaluate(self, X: Numbers) -> Numbers:
-        if is_tracing():
-            return super().evaluate(X)
-        return support_sums(self.kernel, self.centers, self, X)
-
     @precise_method
     def decision_function(self, X: Numbers) -> Numbers:
         """With two classes, a value that is positive for the second.
@@ -113,10 +110,8 @@ def support_sums(kernel: Kernel, centers: Numbers, fit: SVMFit, X: Numbers) -> n
     centers, coef, intercept, classes = on_host(
         (centers, fit.coef, fit.intercept, fit.center_classes)
     )
-    size, total = (
-        int(np.bincount(classes, minlength=1).max()),
-        np.repeat(intercept[:, None], len(X), 1),
-    )
+    size = int(np.bincount(classes, minlength=1).max())
+    total = np.repeat(intercept[:, None], len(X), axis=1)
     for label in np.unique(classes):
         own, pairs = np.flatnonzero(classes == label), pairs_of(len(fit.labels))[0][label]
         terms = pad_rows(centers[own], size), pad_rows(coef[own[:, None], pairs], size, 0)

@@ -14,7 +14,7 @@ from jaxkern.hardware import dual_blocks, is_one_block, make_room_for_code, roun
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation
-from jaxkern.precision import Numbers, as_numpy, on_device, without_derivatives
+from jaxkern.precision import Numbers, on_device, without_derivatives
 from jaxkern.progress import progress_bar
 from jaxkern.qp.derivative import differentiable
 from jaxkern.qp.problem import Dual
@@ -117,7 +117,7 @@ def solve_on_host(
         large = settings.large and dual_blocks(group.width, True) != dual_blocks(group.width)
         while not is_over.is_set():
             outcome = _advance(*shared, rows, own, states, large, exact)
-            states, found = jax.tree.map(as_numpy, outcome)
+            states, found = jax.tree.map(np.asarray, outcome)
             is_running = states.status == RUNNING
             bar.set_postfix(gap=f"{states.gap[is_running.argmax()]:.1e}", refresh=False)
             bar.update(0 if is_running.any() else len(group.numbers))
@@ -156,7 +156,7 @@ def _groups(duals: Dual, per_fit: int) -> list[_Group]:
     for numbers in filter(len, map(np.flatnonzero, (~is_small, is_small))):
         width = duals.rows.shape[1]
         if is_small[numbers[0]]:
-            width = min(width, round_up(int(duals.size[numbers].max()), _SMALL // 2))
+            width = min(width, round_up(int(duals.size[numbers].max(initial=1)), _SMALL // 2))
         # Equal groups that divide a fit, and at least two of them, for the cores to share.
         room = -(-per_fit // max(2, -(-per_fit * width // 8192)))
         parts = np.array_split(numbers, -(-len(numbers) // room))

@@ -50,8 +50,12 @@ def advance(
     diagonal = jnp.where(is_real, jnp.abs(kernel.gram_diagonal(X)), 0)
     # Rounding error on a row grows with its length in feature space.
     length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), 1)
-    tolerable = 3 * jnp.maximum(tol, spread / 1000)
-    is_too_rough = ~(roughness * (dual.high - dual.low).max() < tolerable)
+    # A variable this large would magnify the rough view's error past what checks can mend.
+    largest = 3 * jnp.maximum(tol, spread / 1000) / roughness
+
+    def judged(state: State) -> State:
+        is_too_rough = ~(jnp.abs(state.a).max() < largest)
+        return state._replace(strikes=jnp.maximum(state.strikes, is_too_rough))
 
     def refresh(state: State) -> Array:
         """The gradient, with stale entries updated or doubtful ones recomputed."""
@@ -80,11 +84,10 @@ def advance(
         # Below the gradient's own rounding, steps would wander until the limit.
         rounding = 4 * jnp.finfo(f.dtype).eps * (jnp.abs(f) + jnp.abs(a) * diagonal).max()
         target = jnp.maximum(jnp.maximum(0.9 * tol, rounding), share * state.gap).astype(f.dtype)
+        goal = target, jnp.where(state.is_exact, jnp.inf, largest)
         moved, slope, spent, path = matrix.using(
             state.is_exact if exact is None else exact,
-            lambda view: run_rounds(
-                part, reordered(view, order), part.linear, target, allowed, large
-            ),
+            lambda view: run_rounds(part, reordered(view, order), *goal, allowed, large),
         )
         moved = active.restore(moved)
         failed = ~jnp.isfinite(slope).all() | (moved == a).all()
@@ -114,15 +117,14 @@ def advance(
         left = Effort(allowed.steps - state.steps, allowed.work - work)
         resting = state._replace(pending=jnp.zeros_like(f), checks_next=jnp.array(True)), 0 * work
         state, spent = lax.cond(ending == RUNNING, lambda: improve(state, left), lambda: resting)
-        return state, work + spent
+        return judged(state), work + spent
 
     def goes_on(carry: tuple[State, Array]) -> Array:
         state, work = carry
         has_view = True if exact is None else state.is_exact == exact
         return (state.status == RUNNING) & (work < allowed.work) & has_view
 
-    state = state._replace(strikes=jnp.maximum(state.strikes, is_too_rough))
-    return lax.while_loop(goes_on, epoch, (state, jnp.zeros_like(allowed.work)))
+    return lax.while_loop(goes_on, epoch, (judged(state), jnp.zeros_like(allowed.work)))
 
 
 def _may_move(up: Array, down: Array, margin: Array) -> Array:

@@ -27,9 +27,9 @@ class State(NamedTuple):
     Attributes:
         pending: The change in a that the `stale` entries of f do not yet include.
         path: The summed squares of all changes, which f's rounding error grows with.
-        checks_next: Whether the gap looks closed, so that the next epoch is the exact check.
-        checked_gap: What the last such check found.
-        strikes: Checks and epochs that made no headway. After one, rounds are exact.
+        checks_next: Whether the last steps met their goal, so that an exact check should agree.
+        checked_gap: The gap that such a check must halve.
+        strikes: Checks and steps that made no headway. After one, rounds are exact.
     """
 
     a: Numbers

@@ -17,16 +17,17 @@ _WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
 
 
 def run_rounds(
-    dual: Dual, view: View, f: Array, target: Array, allowed: Effort, large: bool
+    dual: Dual, view: View, target: Array, largest: Array, allowed: Effort, large: bool
 ) -> tuple[Array, Array, Effort, Array]:
-    """Improve `dual.start` until the gap is within `target`.
+    """Improve `dual.start` until the gap is within `target`, or a variable reaches `largest`.
 
-    The variables are in the order of `view.right`, and `dual.rows` finds them in `view.left`.
+    `dual.linear` is the gradient at the start. The variables are in the order of `view.right`,
+    and `dual.rows` finds them in `view.left`.
 
     Returns:
         The variables, their gradient, the effort, and the squared length of the path taken.
     """
-    size = dual_blocks(len(f), large).working_set
+    f, size = dual.linear, dual_blocks(len(dual.linear), large).working_set
     entry_work = _WORK_PER_ENTRY + _WORK_PER_FEATURE * view.left.shape[1]
     is_whole = dual.size <= size
 
@@ -46,7 +47,7 @@ def run_rounds(
 
         entries = (change != 0).sum() * dual.size.astype(f.dtype) + size * size
         spent = Effort(spent.steps + used.steps, spent.work + used.work + entry_work * entries)
-        goes_on = change.any() & (gap(*dual.slopes(a, f)) > target)
+        goes_on = change.any() & (jnp.abs(new).max() < largest) & (gap(*dual.slopes(a, f)) > target)
         goes_on &= (spent.steps < allowed.steps) & (spent.work < allowed.work)
         return a, f, spent, path + (change * change).sum(), chosen[: size // 2], goes_on
 

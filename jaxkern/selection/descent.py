@@ -33,7 +33,9 @@ class Trial:
     @functools.cached_property
     def gradient(self) -> np.ndarray:
         """Found on first use, since it may cost as much as the merit did."""
-        return self.find_gradient()
+        gradient = self.find_gradient()
+        del self.find_gradient  # It may hold every fold's solution.
+        return gradient
 
     @property
     def is_usable(self) -> bool:
@@ -64,7 +66,8 @@ def scan(evaluate: Evaluate, space: Space, rise: float) -> None:
             while True:
                 step = np.zeros_like(point)
                 step[axis.where] = stride
-                if np.array_equal(point, point := space.clip(point + step)):
+                last, point = point, space.clip(point + step)
+                if np.array_equal(point, last):
                     break
                 trial = evaluate(point)
                 if trial.merit < best.merit - 0.002:
@@ -95,7 +98,8 @@ def lbfgs(
         point, gradient = current.point, current.gradient
         direction = _feasible_direction(point, gradient, curvature, space)
         reach = np.abs(direction).max(initial=0) or 1
-        length = max(min(1, radius / reach), shortest / reach)
+        is_shortest = min(reach, radius) <= shortest
+        length = (shortest if is_shortest else min(reach, radius)) / reach
         step = space.clip(point + length * direction) - point
         has_stalled = len(merits) > _PATIENCE and merits[-1 - _PATIENCE] - current.merit <= tol
         if has_stalled or -(gradient @ direction) * length * (1 - min(length, 1) / 2) <= tol:
@@ -105,12 +109,12 @@ def lbfgs(
         if count == steps:
             break
         trial, slope = evaluate(space.clip(point + step)), gradient @ step
-        if length == shortest / reach and not trial.merit < current.merit - tol:
+        if is_shortest and not trial.merit < current.merit - tol:
             return True
         if trial.is_usable:
             # Powell's damping: a slope that has not eased makes the next step five times longer.
             change, expected = trial.gradient - gradient, -length * gradient
-            if step @ change < 0.2 * (step @ expected) > 0:
+            if step @ expected > max(0, 5 * (step @ change)):
                 share = 0.8 * (step @ expected) / (step @ (expected - change))
                 change = share * change + (1 - share) * expected
             curvature.append((step, change))
@@ -141,7 +145,8 @@ def leap(evaluate: Evaluate, trials: list[Trial], space: Space, tol: float) -> N
         step = _feasible_direction(best.point, trend, [], space)
         if -trend @ step <= 2 * tol:
             return
-        if not evaluate(space.clip(best.point + step)).merit < best.merit - tol:
+        trial = evaluate(space.clip(best.point + step))
+        if not (trial.merit < best.merit - tol and trial.is_usable):
             return
 
 

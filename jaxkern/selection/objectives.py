@@ -65,6 +65,10 @@ class Objective(eqx.Module):
         (loss, predictions), slopes = on_host(_value_and_gradient(values, model, self))
         return Evaluation(float(loss), predictions, lambda: slopes)
 
+    def thinned(self, kept: np.ndarray, rows: int) -> "Objective | None":
+        """The objective on the `rows` rows in a mask, if it can keep its shapes for them."""
+        return None
+
     def compile(self, model: Any, values: dict[str, Numbers]) -> None:
         """Make `evaluate` ready for models like this one."""
         _value_and_gradient.lower(values, model, self).compile()  # type: ignore[attr-defined]

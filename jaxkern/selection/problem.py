@@ -24,7 +24,7 @@ from jaxkern.selection.folds import (
 )
 from jaxkern.selection.losses import cv_loss, loo_loss, loo_splits, marginal_loss
 from jaxkern.selection.objectives import Custom, Marginal, Objective
-from jaxkern.selection.validation import DualValidation, Loss, Validation
+from jaxkern.selection.validation import Loss, Validation
 
 _SMALLEST_STAGE = 200
 # With fewer rows, the exact gradient costs about as little as a sketched one.
@@ -69,7 +69,7 @@ class Problem:
         (X, y, weight), model = dataset, models[0]
         if (
             objective is None
-            and len({getattr(one, "dual_shape", 0) and type(one) for one in models}) > 1
+            and len({type(one) if hasattr(one, "held_out") else None for one in models}) > 1
         ):
             raise ValueError("An SVM can be compared only with candidates of its own class.")
         has_folds = cv is not None or groups is not None
@@ -161,12 +161,8 @@ class Problem:
             part = self.subset(kept := subsample(self._strata, rows / self.rows, least, seed))
             if part.splits == [] or part.rows > 0.7 * stages[0].rows:
                 break
-            if isinstance(whole, DualValidation) and whole.folds:
-                # Its cost follows the rows in use, so one program serves all stages.
-                folds = whole.folds.thinned(kept, 0.9 * part.rows)
-                stages.insert(0, Stage(part.rows, dataclasses.replace(whole, folds=folds)))
-            else:
-                stages.insert(0, part.stage(sketch))
+            objective = whole.thinned(kept, part.rows) or part.stage(sketch).objective
+            stages.insert(0, Stage(part.rows, objective))
             rows = max(rows // 4, _SMALLEST_STAGE) if rows >= 3 * _SMALLEST_STAGE else 0
         return stages
 

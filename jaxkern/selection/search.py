@@ -249,7 +249,7 @@ class Search:
             if shortest and candidate.converged and is_last:
                 descent.leap(evaluate, candidate.trials, space, tol)
         if not is_last and not candidate.has_signal:
-            candidate.has_signal = objective.shows_signal(*(candidate.best or start).outcome[1:])
+            candidate.has_signal = objective.shows_signal(*candidate.best.outcome[1:])
 
     def _penalty(self, space: Space, stage: Stage, point: Numbers) -> tuple[Numbers, Numbers]:
         """The guard against overfitting with a width per feature, and its gradient."""

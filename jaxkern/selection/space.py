@@ -51,8 +51,7 @@ class Space:
         free = {
             name: found
             for name, found in hyperparameters(model).items()
-            if name not in fixed
-            and (name in bounds or not found.is_logarithmic or np.any(found.value))
+            if name not in fixed and (name in bounds or found.can_move)
         }
         ranges: dict[str, Range] = {}
         for _ in range(_DEPENDENCY_DEPTH if isinstance(model, Tunable) else 0):

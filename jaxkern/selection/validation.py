@@ -1,5 +1,6 @@
 """Objectives that score held-out rows."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
@@ -14,7 +15,7 @@ from jaxkern.dispatch import compiled, map_threads
 from jaxkern.hardware import size_class
 from jaxkern.hyperparameters import cast, per_row, replace, require_row_values
 from jaxkern.inputs import pad_rows, real_rows
-from jaxkern.models.support_vector import Fold
+from jaxkern.models.support_vector import Split
 from jaxkern.precision import Numbers, is_tracing, on_host
 from jaxkern.selection.folds import PADDING, Folds, Splits
 from jaxkern.selection.objectives import SIGNAL, Evaluation, Objective
@@ -64,7 +65,9 @@ class Validation(Objective):
         size = size_class(len(X))
         weights = pad_rows(weight, size, 0), pad_rows(score_weight, size, 0)
         padded = pad_rows(X, size), pad_rows(y, size), *weights
-        return (DualValidation if is_dual else Validation)(*padded, folds, loss, layout, sketch)
+        if is_dual and folds:
+            return DualValidation(*padded, folds, loss, layout, sketch)
+        return Validation(*padded, folds, loss, layout, sketch)
 
     @property
     def tested(self) -> Array:
@@ -79,7 +82,7 @@ class Validation(Objective):
         # The constant to beat is the mean target, or for classes no decision.
         mean = np.average(self.y, axis=0, weights=self.weight) * (self.layout is None)
         constant = np.broadcast_to(mean, predictions.shape).astype(predictions.dtype)
-        return loss <= SIGNAL * float(_score_and_cotangents(self, constant)[0])
+        return loss <= SIGNAL * float(_score(self, constant))
 
     def score(self, predictions: Array) -> Array:
         _, y, weight = self._take(self.tested.reshape(-1), self.score_weight)
@@ -120,6 +123,8 @@ class Validation(Objective):
 class DualValidation(Validation):
     """For SVMs, whose folds the host solves from warm starts. Their loss has kinks."""
 
+    folds: Folds
+
     shortest_step: ClassVar[float] = 0.5
     scan_rise: ClassVar[float] = 0.05
 
@@ -131,14 +136,15 @@ class DualValidation(Validation):
 
     def evaluate(self, model: Any, values: dict[str, Numbers], starts: Any = None) -> Evaluation:
         """The slopes cost as much as the solves, so they wait until they are asked for."""
-        data, layout, (train, test) = (self.X, self.y, self.weight), self.layout, self._splits
+        data, layout = (self.X, self.y, self.weight), self.layout
+        train, test = self.folds.train, self.folds.test
         used = np.flatnonzero(train[:, 0] != PADDING)
         solutions, starts = model.solve_folds(*data, train[used], layout, starts)
 
         def on_folds(function: Callable[..., Any], *stacks: np.ndarray) -> list[Any]:
             def run(at: int) -> Any:
                 own_train, own_test, *rest = (stack[used[at]] for stack in (train, test, *stacks))
-                fold = Fold.of(*data, own_train, own_test)
+                fold = Split.of(*data, own_train, own_test)
                 return on_host(function(model, fold, layout, solutions[at], *rest))
 
             return map_threads(run, range(len(used)))
@@ -146,39 +152,45 @@ class DualValidation(Validation):
         decisions = np.stack(on_folds(_decision))
         predictions = np.zeros((len(train), *decisions.shape[1:]), decisions.dtype)
         predictions[used] = decisions
-        loss, cotangents = _score_and_cotangents(self, predictions)
 
         def slopes() -> dict[str, Numbers]:
-            shares = on_folds(functools.partial(_pullback, values), np.asarray(cotangents))
+            if not values:
+                return {}
+            cotangents = np.asarray(_cotangents(self, predictions))
+            shares = on_folds(functools.partial(_pullback, values), cotangents)
             return {name: sum(share[name] for share in shares) for name in values}
 
-        return Evaluation(float(loss), predictions, slopes if values else dict, starts)
+        return Evaluation(float(_score(self, predictions)), predictions, slopes, starts)
+
+    def thinned(self, kept: np.ndarray, rows: int) -> "DualValidation":
+        """Its cost follows the rows in use, so one program serves all stages."""
+        return dataclasses.replace(self, folds=self.folds.thinned(kept, 0.9 * rows))
 
     def compile(self, model: Any, values: dict[str, Numbers]) -> None:
         """All stages share their programs, which the first one compiles."""
-
-    @property
-    def _splits(self) -> tuple[Numbers, Numbers]:
-        assert self.folds is not None
-        return self.folds.train, self.folds.test
 
     def _predict(self, model: Any) -> Array:
         return model.held_out(self.X, self.y, self.weight, self.folds, self.layout)
 
 
 @compiled
-def _decision(model: Any, fold: Fold, layout: Any, found: Any) -> Array:
+def _decision(model: Any, fold: Split, layout: Any, found: Any) -> Array:
     return cast(model, fold.X.dtype).decide(fold, layout, found, False)
 
 
 @compiled
-def _score_and_cotangents(validation: Validation, predictions: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(validation.score)(predictions)
+def _score(validation: Validation, predictions: Array) -> Array:
+    return validation.score(predictions)
+
+
+@compiled
+def _cotangents(validation: Validation, predictions: Array) -> Array:
+    return jax.grad(validation.score)(predictions)  # type: ignore[no-any-return]
 
 
 @compiled
 def _pullback(
-    values: dict[str, Array], model: Any, fold: Fold, layout: Any, found: Any, cotangent: Array
+    values: dict[str, Array], model: Any, fold: Split, layout: Any, found: Any, cotangent: Array
 ) -> dict[str, Array]:
     def decide(free: dict[str, Array]) -> Array:
         return cast(replace(model, free), fold.X.dtype).decide(fold, layout, found, True)

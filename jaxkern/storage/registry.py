@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern import kernels, models
-from jaxkern.linalg.iterative import Preconditioner
+from jaxkern.linalg.preconditioner import Preconditioner
 from jaxkern.models.gaussian_process import Posterior
 from jaxkern.models.pca import Components
 from jaxkern.models.svm_fits import ClassifierFit, OneClassFit, SVMFit

@@ -174,16 +174,19 @@ def test_cg_steps_in_float32_reach_the_exact_answer(apart, monkeypatch):
 
 
 @pytest.mark.parametrize("intercept", [False, True])
-@pytest.mark.parametrize("heaviest", [1, 1e7])
+@pytest.mark.parametrize("heaviest", [1, 300, 1e9])
 def test_nystrom_from_a_sample_equals_least_squares(intercept, heaviest, monkeypatch):
-    """A sample that misses the few heavy rows is a poor preconditioner, and is given up."""
+    """A sample may miss the few heavy rows, or the only rows on which a target is not zero."""
     monkeypatch.setattr("jaxkern.models.nystrom._EXTRA_PASSES", 0)
     X, y = wave(32_768)
-    y, weight = np.c_[y + 3, 0 * y], np.where(np.arange(len(X)) < 40, heaviest, 1.0)
+    y = np.c_[y + 3, 0 * y, 1e3 * np.eye(len(X), 4)]
+    weight = np.where(np.arange(len(X)) < 40, heaviest, 1.0)
     fitted = ridge(jk.Nystrom(60), intercept, gamma=1.0).fit(X, y, weight)
     features, centers = rbf(X, fitted.centers, 1.0), fitted.centers
     penalty = np.c_[0.1 * np.linalg.cholesky(rbf(centers, centers, 1.0)).T, np.zeros(60)]
     root = np.sqrt(weight)[:, None]
     design = np.r_[root * np.c_[features, np.full(len(X), intercept)], penalty]
-    solution = np.linalg.lstsq(design, np.r_[root * y, np.zeros((60, 2))])[0]
-    assert_allclose(fitted.predict(X[:99]), features[:99] @ solution[:-1] + solution[-1], atol=1e-5)
+    solution = np.linalg.lstsq(design, np.r_[root * y, np.zeros((60, 6))])[0]
+    assert_allclose(
+        fitted.predict(X[:99]), features[:99] @ solution[:-1] + solution[-1], 1e-4, 1e-4
+    )

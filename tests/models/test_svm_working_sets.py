@@ -56,3 +56,8 @@ def test_gradient_with_few_and_with_many_free_variables(gamma, has_many_free, x6
 
 def _summed_predictions(model):
     return model.fit(*wave(1100)).predict(QUERIES).sum()
+
+
+def test_labels_that_skip_classes():
+    gapped, plain = (jk.SVMClassifier(jk.RBF()).fit(X, step * LABELS) for step in (3, 1))
+    assert (gapped.predict(X) == 3 * plain.predict(X)).all()

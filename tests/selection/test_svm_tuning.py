@@ -1,3 +1,5 @@
+import types
+
 import jax
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxkern as jk
 from jaxkern.estimators import SVC, SVR, GradientSearchCV
 from jaxkern.hyperparameters import replace
+from jaxkern.selection.descent import Trial, leap
 from jaxkern.selection.folds import make_splits
 from jaxkern.selection.validation import Validation
 from tests.oracles import assert_gradient, blobs, rmse, wave
@@ -56,6 +59,31 @@ def test_search_follows_the_gradient_of_the_loss(x64):
             for step in (1e-6, -1e-6)
         )
         assert_allclose(slope, (ahead - behind) / 2e-6, 1e-4)
+
+
+def test_float32_search_gradient_with_weights(x64):
+    def slopes(dtype, C):
+        weight, model = (
+            np.array([0.7, 1.3, 1.1], dtype)[LABELS],
+            jk.SVMClassifier(jk.RBF(0.4), C, tol=1e-5),
+        )
+        data = X.astype(dtype), LABELS.astype(dtype), weight, weight
+        objective = Validation.of(model, data, make_splits(3, 150, None, LABELS))
+        return objective.evaluate(model, {"C": model.C}).slopes()["C"]
+
+    for C in np.linspace(0.1, 0.3, 6):
+        assert_allclose(slopes(np.float32, C), slopes(np.float64, C), 0.02, 1e-3)
+
+
+def test_leap_ends_at_a_point_without_a_gradient():
+    def evaluate(point):
+        trials.append(Trial(point, point[0], lambda: np.where(point < 0, np.nan, 1.0)))
+        return trials[-1]
+
+    trials, space = [], types.SimpleNamespace(low=-9, high=9, clip=lambda point: point)
+    evaluate(np.array([1.5]))
+    leap(evaluate, trials, space, 1e-3)
+    assert [trial.merit for trial in trials] == [1.5, 0.5, -0.5]
 
 
 def test_gradient_and_traced_labels(x64):
