@@ -43,7 +43,7 @@ from jaxkern.selection.tuning import TuningResult, loss_surface, tune
 from jaxkern.status import ConvergenceWarning, Info, SolveError, Status
 from jaxkern.storage import load, register, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CG",

@@ -57,8 +57,8 @@ def gaussian_processes(library):
     check = f"{np.abs(np.subtract(found, expected)).max():.0e}"
     table.add("mean and deviation, 20,000 queries", "scikit-learn", *times, check)
     with jax.enable_x64(True):
-        factors = jax.device_put((np.ones((10_000, 2000)), np.ones((2000, 2000))))
-        flops, _ = warm(lambda: jax.block_until_ready(factors[0] @ factors[1]))
+        square = jax.device_put(np.ones((1000, 1000)))  # Where a product runs fastest.
+        flops = 40 * warm(lambda: jax.block_until_ready(square @ square))[0]
     table.add("the same", "a product of n² q flops", seconds, flops, flops / seconds, None, None)
 
 

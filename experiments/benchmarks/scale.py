@@ -1,4 +1,4 @@
-"""Tens of thousands to a million rows. Each call is a first one, in a fresh process."""
+"""Tens of thousands to a million rows. A first call is in a fresh process."""
 
 import jax
 import numpy as np
@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxkern as jk
 from experiments.benchmarks.datasets import friedman
-from experiments.benchmarks.measure import Table, measured
+from experiments.benchmarks.measure import Table, measured, warm
 from jaxkern.estimators import KernelRidgeCV
 
 
@@ -33,7 +33,7 @@ def _predictions(model, X, y, queries):
 
 
 def nystrom(library):
-    table = Table("method", "rows", "s", "MB", "test RMSE")
+    table = Table("method", "rows", "first call s", "warm s", "MB", "test RMSE")
     for name, method, rows in [
         ("`Nystroem` + `Ridge`", _peer, 200_000),
         ("`Nystrom`", _ours, 200_000),
@@ -42,9 +42,9 @@ def nystrom(library):
         X, y = friedman(rows + 5000)
         arguments = X[:rows], y[:rows], X[rows:], _features(X[:rows]).components_
         seconds, peak, found = measured(method, *arguments)
-        table.add(
-            name, rows, seconds, peak / 1e6, f"{root_mean_squared_error(y[rows:], found):.6f}"
-        )
+        again = warm(method, *arguments, budget=0)[0] if method is _ours and rows < 1e6 else None
+        error = f"{root_mean_squared_error(y[rows:], found):.6f}"
+        table.add(name, rows, seconds, again, peak / 1e6, error)
 
 
 def _preset(X, y):

@@ -79,14 +79,14 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
     return _loop(0, count, column, tiles)
 
 
-def forward(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "parts t m"]:
-    """``L⁻¹ B`` by substitution, in transposed parts, so that no tile has to be transposed."""
+def forward(L: Tiles, parts: Float[Array, "parts t m"], count: Numbers = None) -> Array:
+    """``L⁻¹ B`` by substitution, on B's transposed parts, so that no tile has to be transposed."""
 
     def step(i: Array, x: Array) -> Array:
         rest = _subtract(x[i], 0, i, lambda k: matmul(x[k], L[slot(i, k)].T))
         return x.at[i].set(_times_upper(rest, L[slot(i, i)]))
 
-    return _loop(0, per_side(L) if count is None else count, step, split(B, L).mT)
+    return _loop(0, per_side(L) if count is None else count, step, parts)
 
 
 def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "n t"]:
@@ -98,7 +98,7 @@ def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Arra
         rest = _subtract(x[i], i + 1, count, lambda k: matmul(x[k], L[slot(k, i)]))
         return x.at[i].set(matmul(rest, L[slot(i, i)].T))
 
-    return _loop(0, count, backward, forward(L, B, count)).mT.reshape(B.shape)
+    return _loop(0, count, backward, forward(L, split(B, L).mT, count)).mT.reshape(B.shape)
 
 
 def invert_factor(L: Tiles) -> Tiles:

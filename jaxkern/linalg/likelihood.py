@@ -27,7 +27,8 @@ def gaussian_terms(
 
 @jax.custom_jvp
 def _terms(tiles: Tiles, noise: Array, Y: Array, used: Array, L: Tiles) -> tuple[Array, Array]:
-    return (cholesky.forward(L, Y) ** 2).sum(), -2 * (used * jnp.log(diagonal(L))).sum()
+    whitened = cholesky.forward(L, split(Y, L).mT)
+    return (whitened**2).sum(), -2 * (used * jnp.log(diagonal(L))).sum()
 
 
 @_terms.defjvp

@@ -106,9 +106,7 @@ def moments(
         quick: Whiten the sum and not each row. That takes half of the work, but squares the
             condition number, and adds `quick_jitter` to stay positive definite.
     """
-    tiles, linear, totals = streamed(
-        _quick_sums if quick else _whitened_sums, basis, X, Y, weight, stream_rows()
-    )
+    tiles, linear, totals = streamed(_quick_sums if quick else _whitened_sums, basis, X, Y, weight)
     return _moments(basis, tiles, linear, totals, centred, quick)
 
 
@@ -118,30 +116,28 @@ def quick_jitter(basis: Basis, total: Numbers) -> Numbers:
     )
 
 
-def streamed(
-    term: Callable[..., T], constants: Any, X: Numbers, Y: Numbers, weight: Numbers, block: int
-) -> T:
-    """The sum of `term(constants, X, Y, weight)` over blocks of `block` rows.
+def streamed(term: Callable[..., T], constants: Any, X: Numbers, Y: Numbers, weight: Numbers) -> T:
+    """The sum of `term(constants, X, Y, weight)` over blocks of rows.
 
     Concrete rows reach the device a few blocks at a time, so X may be a memory map.
     """
     if is_tracing():
-        return _block_sum(term, block, constants, X, Y, weight)
+        return _block_sum(term, constants, X, Y, weight)
     chunk, total = _BLOCKS_PER_CALL * stream_rows() * device_count(), None
     with progress_bar("fitting", " rows", None, len(X)) as bar:
         for start in range(0, len(X), chunk):
             rows, targets, shares = (part[start : start + chunk] for part in (X, Y, weight))
             size = round_up(len(rows), stream_rows()) if start else size_class(len(rows))
             padded = pad_rows(rows, size), pad_rows(targets, size), pad_rows(shares, size, 0)
-            part = _block_sum(term, block, constants, *padded)
+            part = _block_sum(term, constants, *padded)
             total = jax.block_until_ready(part if total is None else _added(total, part))
             bar.update(len(rows))
     return total  # type: ignore[return-value]
 
 
 @eqx.filter_jit
-def _block_sum(term: Callable[..., T], block: int, constants: Any, *arrays: Array) -> T:
-    return sum_blocks(term, constants, block, *arrays)
+def _block_sum(term: Callable[..., T], constants: Any, *arrays: Array) -> T:
+    return sum_blocks(term, constants, stream_rows(), *arrays)
 
 
 @jax.jit

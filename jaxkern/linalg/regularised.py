@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxkern.kernels import Kernel
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import kernel_product
-from jaxkern.linalg.tiles import Tiles, gram_tiles
+from jaxkern.linalg.tiles import Tiles, gram_tiles, split
 from jaxkern.precision import matmul
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, unless_failed
 
@@ -52,9 +52,10 @@ class System(NamedTuple):
         tiles = gram_tiles(lambda X, Z: (self.kernel.gram(X, Z) / unit).astype(dtype), self.X)
         return cholesky.factorise(*lax.stop_gradient((tiles, (self.noise / unit).astype(dtype))))
 
-    def inverse_norms(self, L: Tiles, B: Float[Array, "n t"]) -> Float[Array, " t"]:
-        """``bᵀ A b`` for each column, in half the work of a solve, and without derivatives."""
-        return (cholesky.forward(L, B) ** 2).sum((0, 2)) / self.unit()
+    def explained(self, L: Tiles, Z: Float[Array, "q d"]) -> Float[Array, " q"]:
+        """``k(z, X) A k(X, z)`` for each row, in half the work of a solve, without derivatives."""
+        parts = lax.map(lambda rows: self.kernel.gram(Z, rows), split(self.X, L))
+        return (cholesky.forward(L, parts) ** 2).sum(2).sum(0) / self.unit()
 
     def substitute(self, L: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         """The solution straight from a factor in B's precision, with no estimate of its error."""

@@ -272,11 +272,11 @@ def _variance(fit: Posterior, X: Array, differentiable: bool) -> Array:
     @eqx.filter_checkpoint
     def block(fit: Posterior, rows: Array) -> Array:
         system = fit._system(rows.dtype)
-        cross = system.kernel.gram(rows, system.X).T
         if differentiable or isinstance(fit.solver, CG):
+            cross = system.kernel.gram(rows, system.X).T
             explained = (cross * fit._solved(cross)).sum(0)
         else:
-            explained = system.inverse_norms(fit.factor.astype(rows.dtype), cross)
+            explained = system.explained(fit.factor.astype(rows.dtype), rows)
         return jnp.maximum(system.kernel.gram_diagonal(rows) - explained, 0)
 
     return fit._scaled(

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import block_rows, require_memory, round_up, stream_rows
+from jaxkern.hardware import require_memory, round_up, stream_rows
 from jaxkern.hyperparameters import data
-from jaxkern.inputs import as_rows
+from jaxkern.inputs import as_rows, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.devices import map_blocks
@@ -182,15 +182,13 @@ def _refined(
 
     def descent(x: np.ndarray) -> tuple[Numbers, Numbers]:
         trial = _moved(fit, x)
-        misfit = streamed(_misfit, trial.as_sum(), X, Y, weight, block_rows(2 * len(x)))
+        misfit = streamed(_misfit, trial.as_sum(), X, Y, weight)
         return on_host(_descent(trial, misfit, intercept))
 
     x = np.vstack([fit.slopes, fit.moments.offset])
     (residual, step), direction, before = descent(x), 0 * x, np.inf
     # The squared size of the fit. The second term counts if a sample missed most of it.
-    size = (np.asarray(fit.slopes) * np.asarray(fit.moments.cross)).sum(0) + (residual * step).sum(
-        0
-    )
+    size = (x[:-1] * np.asarray(fit.moments.cross)).sum(0) + (residual * step).sum(0)
     for passes in itertools.count():
         product = (residual * step).sum(0)
         error = np.sqrt(np.abs(ratio(product, size))).max()
@@ -212,8 +210,11 @@ def _moved(fit: Regression, x: Numbers) -> Regression:
 
 
 def _misfit(fit: _Sum, X: Array, Y: Array, weight: Array) -> tuple[Array, Array]:
-    residual, values = fit.residuals(X, Y)
-    return matmul(weight[None] * residual.T, values), matmul(weight, residual)
+    # XLA multiplies by one column on one core, and by two on all.
+    targets = Y.shape[1]
+    residual, values = fit._replace(coef=pad_rows(fit.coef.T, max(targets, 2), 0).T).residuals(X, Y)
+    weighted = weight[None] * residual.T
+    return matmul(weighted, values)[:targets], weighted.sum(1)[:targets]
 
 
 @eqx.filter_jit

@@ -90,7 +90,7 @@ def differentiable(
 
 
 def _tile(rows: int) -> int:
-    return min(rows, 128 if rows <= 2048 else 256)
+    return 64 if rows <= 512 else 128 if rows <= 4096 else 256
 
 
 def _solve_bordered(
