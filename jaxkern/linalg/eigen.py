@@ -46,7 +46,7 @@ def top_eigenpairs(
     if is_iterative(rows, count):
         pairs, steps, residual = _lanczos(fast_times, rows, count, noise)
     else:
-        values, vectors = _eigh(fast_times(jnp.eye(rows, dtype=noise.dtype)))
+        values, vectors = _padded_eigh(fast_times(jnp.eye(rows, dtype=noise.dtype)))
         pairs, steps, residual = (values[:count], vectors[:, :count]), jnp.int32(1), 0 * noise
     pairs, residual = lax.stop_gradient((pairs, residual))
 
@@ -76,6 +76,13 @@ def top_eigenpairs(
 def _eigh(matrix: Array) -> Pairs:
     values, vectors = unbatched(lambda matrix: tuple(jnp.linalg.eigh(matrix)))(matrix)
     return values[::-1], vectors[:, ::-1]
+
+
+def _padded_eigh(matrix: Array) -> Pairs:
+    """The zero eigenvalues of blank rows come last, where they hide no negative ones."""
+    bound = jnp.abs(matrix).sum(1).max()
+    values, vectors = _eigh(matrix - jnp.diag(2 * bound * ~matrix.any(1)))
+    return jnp.where(values < -1.5 * bound, 0, values), vectors
 
 
 def _lanczos(times: Operator, rows: int, count: int, noise: Array) -> tuple[Pairs, Array, Array]:

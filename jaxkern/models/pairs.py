@@ -74,7 +74,8 @@ def codes(y: Numbers) -> Numbers:
 @functools.lru_cache(maxsize=8)
 def sides(classes: int) -> tuple[np.ndarray, np.ndarray]:
     """For each pair, the class of its positive and of its negative values, as in scikit-learn."""
-    first, second = np.triu_indices(classes, 1)
+    # JAX would remember how it narrowed a cached 64-bit array, and reuse that under x64.
+    first, second = np.array(np.triu_indices(classes, 1), np.int32)
     return (second, first) if classes == 2 else (first, second)
 
 

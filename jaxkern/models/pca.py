@@ -177,7 +177,7 @@ def _rounding(size: Array) -> Array:
 
 def _cleaned(values: Array, noise: Array, info: Info, X: Array) -> tuple[Array, Array, Info]:
     """Eigenvalues with rounding set to zero, and their inverse square roots or zero."""
-    is_negative = values[-1] < -jnp.maximum(1e-5 * values[0], 100 * noise)
+    is_negative = values.min() < -jnp.maximum(1e-5 * values[0], 100 * noise)
     is_swamped = (noise > MAX_ROUNDING_ERROR * values[0]) & jnp.ptp(X, axis=0).any()
     status = jnp.select(
         [is_negative, is_swamped],
