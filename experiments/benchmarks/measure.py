@@ -74,7 +74,7 @@ class Table:
     def add_means(self):
         means = [
             gmean([value for value in values if value is not None])
-            if name.endswith(("×", "ratio"))
+            if name.endswith(("×", "ratio")) and any(values)
             else None
             for name, values in zip(self.columns, zip(*self.rows, strict=True), strict=False)
         ]
