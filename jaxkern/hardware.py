@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import proclimits
 from jax.extend.backend import get_backend
 
 # Linux allows 65,530 by default, and one search can add over 20,000.
@@ -111,26 +112,46 @@ def is_one_block(rows: int) -> bool:
 
 
 def memory_limit() -> float:
-    """Bytes of memory on the default device, or infinity where the system does not say."""
+    """Bytes of memory that this process may use on the default device."""
     if not on_cpu():
         return float((jax.devices()[0].memory_stats() or {}).get("bytes_limit", math.inf))
-    if os.name != "posix":
+    return min(_host_memory(), _address_space())
+
+
+@functools.cache
+def _host_memory() -> float:
+    """The machine's, or the share of it that a container or a batch job has."""
+    share = proclimits.get_memory_budget()
+    return float(share.limit if share else proclimits.get_machine_memory_bytes() or math.inf)
+
+
+def _address_space() -> float:
+    if sys.platform == "win32":
         return math.inf
     import resource
 
     cap, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return min(_installed_memory(), math.inf if cap == resource.RLIM_INFINITY else cap)
+    return math.inf if cap == resource.RLIM_INFINITY else cap
 
 
 @functools.cache
-def _installed_memory() -> int:
-    """The machine's, or a container's share of it."""
-    files = (
-        Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
-    )
-    shares = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
-    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([machine, *(int(share) for share in shares if share.isdigit())])
+def core_count() -> int:
+    """The cores that this process may use, by its affinity and by any quota."""
+    import joblib  # On first use, since it is slow to import.
+
+    return math.ceil(min(joblib.cpu_count(), proclimits.get_cpu_limit() or math.inf))
+
+
+def require_own_process() -> None:
+    """A fork copies JAX's locks but not its threads, so any computation would wait for ever."""
+    if os.getpid() != _first_process():
+        raise RuntimeError(
+            "jaxkern cannot compute in a process that was forked after it ran. Start workers with "
+            'multiprocessing.get_context("spawn"), or use joblib.'
+        )
+
+
+_first_process = functools.cache(os.getpid)
 
 
 def require_memory(needed: float, work: str, cure: str) -> None:

@@ -1,5 +1,7 @@
 """Turn what users hold into checked arrays, and pad them to a size class."""
 
+import itertools
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -44,6 +46,29 @@ def as_rows(X: Any, name: str = "X", features: int | None = None) -> Numbers:
     return X
 
 
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """The labels of a DataFrame's columns."""
+    names = tuple(getattr(X, "columns", ()))
+    is_labelled = names and all(isinstance(name, Hashable) for name in names)
+    return tuple(map(str, names)) if is_labelled else None
+
+
+def require_columns(X: Any, expected: tuple[str, ...] | None, name: str = "X") -> None:
+    """Refuse a DataFrame whose columns are not the expected ones, in the expected order."""
+    if expected is None or (found := column_names(X)) is None:
+        return
+    # A frame that was made from an array has numbers, which only another order can contradict.
+    is_numbered = any("".join(labels).isdigit() for labels in (found, expected))
+    if is_numbered and sorted(found) != sorted(expected):
+        return
+    for at, (given, wanted) in enumerate(itertools.zip_longest(found, expected)):
+        if given != wanted:
+            raise ValueError(
+                f"Column {at} of {name} is {given!r}, but {wanted!r} is expected there. "
+                "Pass the same columns, in the same order."
+            )
+
+
 def as_targets(y: Any, rows: int) -> Numbers:
     y = as_numbers(y, "y")
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
@@ -67,10 +92,15 @@ def as_weights(weights: Any, rows: int, dtype: Any, name: str = "sample_weight")
     return namespace(weights).broadcast_to(weights, (rows,)).astype(dtype)
 
 
+def is_single(dtype: Any) -> bool:
+    """Whether features of this type ask for float32. Integers count as double."""
+    return bool(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4)
+
+
 def in_one_dtype(*arrays: Numbers) -> list[Numbers]:
-    """Cast to the widest floating-point type among the arrays; integer features count as double."""
+    """Cast to the widest floating-point type among the arrays, of which the first is features."""
     widths = [a.dtype.itemsize for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
-    single = jnp.issubdtype(arrays[0].dtype, jnp.floating) and max(widths) <= 4
+    single = is_single(arrays[0].dtype) and max(widths) <= 4
     dtype = np.dtype(np.float32 if single else np.float64)
     if is_tracing():
         dtype = jax.dtypes.canonicalize_dtype(dtype)

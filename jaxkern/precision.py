@@ -1,9 +1,9 @@
-"""Which floating-point type a computation runs in, and where its result lives."""
+"""Whether values are traced or concrete, and how they move between the host and the device."""
 
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,12 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from jaxkern.hardware import make_room_for_code
-
 Numbers: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer; at the public surface, anything array-like."""
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # The defaults are TF32 on a GPU and bfloat16 on a TPU.
@@ -90,54 +87,3 @@ def on_numpy(
     )
     bits = (array.view(np.uint32) for array in arrays)
     return jax.pure_callback(call, words, *bits, vmap_method="sequential").view(dtype)
-
-
-def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
-    """Let a direct call compute in float64, whatever JAX's global flag says.
-
-    With the flag off, float64 results return as NumPy: a float64 JAX array would narrow at its
-    next use. Under a transformation the flag rules, since the backward pass is traced later,
-    outside any scope that is entered here.
-    """
-
-    @functools.wraps(function)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        if is_tracing():
-            args, kwargs = jax.tree.map(_unshared, (args, kwargs))
-            return function(*args, **kwargs)
-        make_room_for_code()
-        with jax.enable_x64(True):
-            result = function(*args, **kwargs)
-        return jax.tree.map(_deliver, result)
-
-    return wrapper
-
-
-class precise_method:
-    """`keeps_precision` for a method, whose bound form can be passed to `jax.jit` as it is.
-
-    Equinox would bind it to an object that hashes the module's arrays, which `jax.jit` refuses.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = keeps_precision(function)
-
-    def __get__(self, module: Any, owner: Any = None) -> Any:
-        if module is None:
-            return self.function
-        bound = jax.tree_util.Partial(self.function, module)
-        bound.__doc__ = self.function.__doc__
-        return bound
-
-
-def _unshared(leaf: Any) -> Any:
-    """JAX remembers the narrowed form of a constant by identity, and would reuse it under x64."""
-    return leaf.copy() if isinstance(leaf, np.ndarray) and not jax.enable_x64.value else leaf
-
-
-def _deliver(leaf: Any) -> Any:
-    if not eqx.is_array(leaf):
-        return leaf
-    if jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype:
-        return leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf)
-    return on_host(leaf)[()] if leaf.ndim == 0 else on_host(leaf)

@@ -80,11 +80,11 @@ class KernelOverflowError(SolveError, OverflowError):
     def of(cls, kernel: object, dtype: object) -> "KernelOverflowError":
         parts = jax.tree.leaves(kernel, is_leaf=lambda part: hasattr(part, "domain"))
         domains = {part.domain for part in parts if hasattr(part, "domain")}
-        cure = " ".join(domains) or "Scale X, or lower gamma or the degree."
-        return cls(
-            f"The {type(kernel).__name__} kernel is not finite on this data: overflow in {dtype}, "
-            f"or a NaN from its formula. {cure}"
+        cause = " ".join(sorted(domains)) or (
+            f"The cause is overflow in {dtype}, or a NaN from its formula. "
+            "Scale X, or lower gamma or the degree."
         )
+        return cls(f"The {type(kernel).__name__} kernel is not finite on this data. {cause}")
 
 
 class ConvergenceWarning(UserWarning):

@@ -2,7 +2,9 @@
 
 import _thread
 import copy
+import dataclasses
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -15,7 +17,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import decomposition, gaussian_process, kernel_ridge, svm
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
 import jaxkern as jk
 from jaxkern import estimators
@@ -99,11 +104,72 @@ def test_bad_input_names_the_argument(model):
         values(fit(model, X, LABELS), X[:, :2])
 
 
-@pytest.mark.parametrize("model", ESTIMATORS.values(), ids=ESTIMATORS)
+@every_model
 def test_columns_in_another_order(model):
     frame = pd.DataFrame(X, columns=list("abc"))
     with pytest.raises(ValueError, match="same order"):
         values(fit(model, frame, LABELS), frame[["c", "b", "a"]])
+
+
+def test_columns_are_checked_wherever_two_frames_meet(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    jk.save(tmp_path / "fit.npz", jk.tune(CORE["process"], frame, LABELS).fitted)
+    fitted, solver = jk.load(tmp_path / "fit.npz"), jk.Nystrom(centers=frame)
+    for action in (
+        fitted.variance,
+        fitted.covariance,
+        fitted.sample,
+        jk.Ridge(jk.Linear()).fit(frame, LABELS).predict,
+        lambda other: KERNEL(frame, other),
+        lambda other: jk.Ridge(KERNEL, solver=solver).fit(other, LABELS),
+        lambda other: jk.loo_loss(jk.Ridge(KERNEL, solver=solver), other, LABELS),
+    ):
+        for other in (frame[["a", "c", "b"]], frame.rename(columns={"b": "c", "c": "d"})):
+            with pytest.raises(ValueError, match=r"Column 1 of . is 'c', but 'b'"):
+                action(other)
+    assert_array_equal(fitted.predict(pd.DataFrame(X)), fitted.predict(X))
+
+
+@pytest.mark.parametrize("name", ["ridge", "CG", "Nystrom", "process", "PCA", "classifier"])
+def test_precomputed_takes_only_row_numbers(name):
+    K, rows = KERNEL(X), jk.Precomputed.rows(30)
+    model = dataclasses.replace(CORE[name], kernel=jk.Precomputed(K))
+    fitted = model.fit(rows, LABELS)
+    for wrong in (K, rows - 1, rows + 1, rows / 2):
+        for action in (lambda X: model.fit(X, LABELS), fitted.predict, model.kernel):
+            with pytest.raises(ValueError, match=r"row numbers|30 features"):
+                action(wrong)
+
+
+@pytest.mark.parametrize(
+    ("peer", "y"),
+    [
+        (kernel_ridge.KernelRidge(), LABELS),
+        (decomposition.KernelPCA(2, fit_inverse_transform=True), None),
+        (gaussian_process.GaussianProcessRegressor(normalize_y=True, optimizer=None), X[:, :1]),
+        (svm.SVC(kernel="linear", tol=1e-8, class_weight="balanced"), (X > 0)[:, :2].sum(1)),
+        (svm.SVR(tol=1e-8), X[:, 0]),
+        (svm.OneClassSVM(tol=1e-8), None),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_matrix])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_fitted_attributes_mean_what_they_do_in_scikit_learn(peer, y, hold):
+    kind = getattr(estimators, type(peer).__name__)
+    ours = kind(
+        **{name: peer.get_params()[name] for name in peer.get_params().keys() & kind().get_params()}
+    )
+    rows = hold(X) if get_tags(peer).input_tags.sparse else X
+    ours = ours.fit(rows, y)
+    peer = clone(peer).fit(X if y is None else rows, y)  # Its PCA cannot invert sparse rows.
+    shared = [name for name in dir(peer) if name.endswith("_") and hasattr(ours, name)]
+    for name in (name for name in shared if not name.startswith("_") and name != "kernel_"):
+        found, expected = (getattr(fitted, name) for fitted in (ours, peer))
+        found, expected = (a.toarray() if sparse.issparse(a) else a for a in (found, expected))
+        assert np.shape(found) == np.shape(expected), name
+        if name != "n_iter_":
+            assert_allclose(found, expected, 1e-3, 1e-4, err_msg=name)
 
 
 @every_model
@@ -146,12 +212,15 @@ def test_nearby_sizes_and_other_hyperparameters_share_code(model, caplog):
     ],
 )
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_endless_fit_can_be_interrupted(model):
+def test_endless_fit_can_be_interrupted(model, request):
     def press_ctrl_c():
         """Repeatedly, since Python drops an interrupt that lands in a garbage collector's hook."""
         while not is_over.wait(5):
             _thread.interrupt_main()
 
+    # A background job starts with SIGINT ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     data, is_over = blobs(2000, spread=30 if hasattr(model, "C") else 1), threading.Event()
     threading.Thread(target=press_ctrl_c).start()
     try:
@@ -165,6 +234,7 @@ def test_one_long_compiled_call_can_be_interrupted():
     """In a process of its own, since the device goes on with the abandoned work."""
     program = """
 import os, signal, threading, jax, jaxkern as jk
+signal.signal(signal.SIGINT, signal.default_int_handler)
 class Endless(jk.Kernel):
     def pair(self, x, z):
         return jax.lax.while_loop(lambda value: value > 0, jax.numpy.cos, 1 + 0 * x[0])

@@ -98,8 +98,12 @@ class KernelEstimator(HoldsKernel):
             arguments["gamma"] = self._default_gamma(X)
         return kind(**arguments)
 
+    def _fitted_kernel(self) -> Kernel | None:
+        """The kernel of the fit, if there is one and the core evaluates it."""
+        raise NotImplementedError
+
     def _current_kernel(self, X: Any) -> Kernel | None:
-        fitted = getattr(self, "_kernel", None)
+        fitted = self._fitted_kernel()
         return self._native_kernel(X) if fitted is None and self._is_native() else fitted
 
     def _continuous(self) -> dict[str, str | None]:

@@ -1,6 +1,5 @@
 """`GaussianProcessRegressor`, with scikit-learn's interface."""
 
-import dataclasses
 import warnings
 from typing import Any, Self
 
@@ -13,20 +12,24 @@ from sklearn.gaussian_process import kernels as theirs
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import HoldsKernel
 from jaxkern.estimators.translation import (
+    White,
     WhiteProcess,
     core_names,
     free_bounds,
     has_white,
     translate,
     white_noise,
+    with_a_length_per_feature,
 )
 from jaxkern.hardware import working_dtype
 from jaxkern.hyperparameters import cast, hyperparameters
 from jaxkern.kernels import Kernel
 from jaxkern.models import Cholesky
 from jaxkern.models.expansion import in_chunks
+from jaxkern.models.gaussian_process import target_variance
 from jaxkern.precision import on_host
 from jaxkern.selection.objectives import Marginal
 from jaxkern.selection.problem import Problem
@@ -42,11 +45,20 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
 
     Args:
         kernel: One of scikit-learn's kernels, with its bounds, or a jaxkern kernel, whose bounds
-            are scaled to the data.
+            are scaled to the data. A jaxkern kernel is tuned with an amplitude and a noise.
+        alpha: The noise variance, one for all rows or one for each. Where the noise is tuned, this
+            is its floor.
+        ard: Whether to tune a width for each feature.
         optimizer: By default jaxkern's search, from the kernel's values and from ones that suit
             the data. None keeps the kernel, and a callable works as in scikit-learn.
         copy_X_train, n_jobs: Accepted, and change nothing.
         dtype: `"float64"`, the default except on a TPU, or `"float32"`.
+
+    Attributes:
+        kernel_: The tuned kernel, of the same form as `kernel`.
+        amplitude_: The variance that multiplies a jaxkern kernel, or 1.
+        noise_: The noise variance that is tuned beside a jaxkern kernel, or 0. `alpha` adds to it.
+        L_: The lower Cholesky factor of the training covariance, assembled on request.
     """
 
     def __init__(
@@ -61,6 +73,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         n_targets: int | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        ard: bool = False,
         dtype: Any = None,
     ) -> None:
         self._remember(locals())
@@ -71,6 +84,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     normalize_y: bool
     n_targets: int | None
     random_state: Any
+    ard: bool
     dtype: Any
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -85,35 +99,38 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         # A deviation that is only the rounding of a constant is none.
         varies = self.normalize_y & (y.std(0) > 10 * np.finfo(dtype).eps * np.abs(y).max(0))
         self._mean, self._scale = self.normalize_y * y.mean(0), np.where(varies, y.std(0), 1)
-        self.X_train_, self.y_train_ = X.copy(), (y - self._mean) / self._scale
+        self.X_train_, self.y_train_ = X, (y - self._mean) / self._scale
         self.kernel_ = clone(self._prior_kernel(), safe=False)
+        self.amplitude_, self.noise_ = 1.0, 0.0
         try:
-            if self.optimizer is not None and hyperparameters(self._model(self.kernel_).kernel):
-                self.kernel_ = self._tuned()
-            model = self._model(self.kernel_)
-            fit = on_host(model.fit(X, self.y_train_))
+            with float64_scope():
+                if self.optimizer is not None:
+                    self._tune()
+                model = self._model(self.kernel_)
+                fit = on_host(model.fit(X, self.y_train_))
+                loss = model.fitted_loss(fit, self.y_train_)
         except SolveError as error:
             raise np.linalg.LinAlgError(
                 f"{error} Here the noise is the parameter alpha."
             ) from error
-        self._fit, self.alpha_ = dataclasses.replace(fit, kernel=None, centers=None), fit.coef
-        with jax.enable_x64(True):
-            self.log_marginal_likelihood_value_ = _negated(model.fitted_loss(fit, self.y_train_))
+        self._fit, self.X_train_, self.alpha_ = fit, fit.centers, fit.coef / self.amplitude_
+        self.log_marginal_likelihood_value_ = _negated(loss)
         return self
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         """The mean on each row of X, and if asked its deviation or covariance.
 
-        Before `fit`, these are the prior's. A `WhiteKernel` counts in them, and `alpha` does not.
+        Before `fit`, these are the prior's. A `WhiteKernel` or `noise_` counts in them, and
+        `alpha` does not.
         """
         if return_std and return_cov:
             raise RuntimeError("At most one of return_std or return_cov can be requested.")
         X = validate_data(self, X, reset=False, dtype=working_dtype(self.dtype))
         is_fitted = hasattr(self, "_fit")
-        kernel = self._current_kernel()
-        with jax.enable_x64(True):
+        kernel = self._fit.kernel if is_fitted else self._model(self._prior_kernel()).kernel
+        with float64_scope():
             if is_fitted:
-                fit = dataclasses.replace(self._fit, kernel=kernel, centers=self.X_train_)
+                fit = self._fit
                 scale, mean = self._scale, fit.evaluate(X) * self._scale + self._mean
             else:
                 scale, mean = np.ones(self.n_targets or 1), np.zeros((len(X), self.n_targets or 1))
@@ -151,18 +168,17 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
             return self._likelihood(kernel)
         model, names = self._model(kernel), core_names(kernel)
         values = {name: hyperparameters(model)[name].value for name in names}
-        with jax.enable_x64(True):
+        with float64_scope():
             loss, _, slopes, _ = self._objective(model).evaluate(model, values)
         if not np.isfinite(loss):
             return -np.inf, np.zeros(len(theta))
         return -loss, -np.hstack([[], *(slopes()[name] * values[name] for name in names)])
 
-    @property
-    def L_(self) -> np.ndarray:
-        """The lower Cholesky factor of the training covariance, computed on request."""
-        check_is_fitted(self, "_fit")
-        K = np.asarray(self._model(self.kernel_).kernel(self.X_train_))
-        return np.linalg.cholesky(K + np.diag(self._fit.row_noise[: len(K)]))
+    def __getattr__(self, name: str) -> np.ndarray:
+        """`L_` is no property, since a notebook shows an estimator by reading all of those."""
+        if name != "L_" or "_fit" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._fit.cholesky_factor()
 
     def _prior_kernel(self) -> Any:
         if not isinstance(self.kernel, theirs.Kernel | Kernel | None):
@@ -172,7 +188,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         return theirs.ConstantKernel() * theirs.RBF() if self.kernel is None else self.kernel
 
     def _current_kernel(self, X: Any = None) -> Kernel:
-        return self._model(getattr(self, "kernel_", self._prior_kernel())).kernel
+        kernel = getattr(self, "kernel_", self._prior_kernel())
+        kernel = kernel if isinstance(kernel, Kernel) else translate(kernel)
+        return kernel if getattr(self, "amplitude_", 1) == 1 else self.amplitude_ * kernel
 
     def _with_theta(self) -> theirs.Kernel:
         if isinstance(self.kernel_, Kernel):
@@ -183,27 +201,38 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         return self.kernel_
 
     def _model(self, kernel: Any) -> WhiteProcess:
-        kernel = kernel if isinstance(kernel, Kernel) else translate(kernel)
         if not np.all(np.isfinite(self.alpha) & (np.asarray(self.alpha) >= 0)):
             raise ValueError(f"alpha must be finite and not negative, but is {self.alpha}.")
-        return WhiteProcess(kernel, np.squeeze(self.alpha), solver=Cholesky())
+        kernel = kernel if isinstance(kernel, Kernel) else translate(kernel)
+        amplitude, noise = getattr(self, "amplitude_", 1.0), getattr(self, "noise_", 0.0)
+        kernel = kernel + White(noise) if noise else kernel
+        return WhiteProcess(kernel, np.squeeze(self.alpha), amplitude, solver=Cholesky())
 
     def _objective(self, model: WhiteProcess) -> Marginal:
         return Marginal.of(model, self.X_train_, self.y_train_, np.ones_like(self.X_train_[:, 0]))
 
     def _likelihood(self, kernel: Any) -> float:
         model = self._model(kernel)
-        with jax.enable_x64(True):
+        with float64_scope():
             return _negated(float(self._objective(model).measure(model)[0]))
 
-    def _tuned(self) -> Any:
+    def _tune(self) -> None:
         if not (callable(self.optimizer) or self.optimizer == "fmin_l_bfgs_b"):
             raise ValueError(f"Unknown optimizer {self.optimizer!r}.")
-        if isinstance(self.kernel_, Kernel) and not (
-            self.n_restarts_optimizer or callable(self.optimizer)
-        ):
-            return self._search([self.kernel_], {}, ["noise", "amplitude", "mean"]).kernel
+        needs_theta = self.n_restarts_optimizer or callable(self.optimizer)
+        if needs_theta or not isinstance(self.kernel_, Kernel):
+            self.kernel_ = self._tuned_theta()
+            return
+        self.amplitude_ = target_variance(self.y_train_)
+        self.noise_ = self.amplitude_ / 10
+        best = self._search([self.kernel_], {}, ["noise", "mean"], self.ard)
+        self.kernel_, self.noise_ = best.kernel.k1, float(best.kernel.k2.noise_level)
+        self.amplitude_ = float(best.amplitude)
+
+    def _tuned_theta(self) -> theirs.Kernel:
         kernel, rng = self._with_theta(), check_random_state(self.random_state)
+        if self.ard:
+            kernel = with_a_length_per_feature(kernel, self.X_train_.shape[1])
         if not kernel.n_dims:
             return kernel
         if self.n_restarts_optimizer and not np.isfinite(kernel.bounds).all():
@@ -226,22 +255,25 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         best = hyperparameters(self._search(starts, bounds, fixed))
         return kernel.clone_with_theta(np.log(np.hstack([best[name].value for name in bounds])))
 
-    def _search(self, kernels: list[Any], bounds: dict[str, Any], fixed: list[str]) -> Any:
+    def _search(
+        self, kernels: list[Any], bounds: dict[str, Any], fixed: list[str], ard: bool = False
+    ) -> Any:
         models, X = [self._model(kernel) for kernel in kernels], self.X_train_
         problem = Problem(
             models[0], X, self.y_train_, np.ones_like(X[:, 0]), None, is_marginal=True
         )
         options = Options(
+            ard=ard,
             fixed=fixed,
             bounds=bounds,
             max_steps=_MOST_STEPS,
             tol=_TOLERANCE,
-            penalises_spread=False,
+            penalises_spread=ard,
         )
-        with jax.enable_x64(True):
-            search = Search(models, problem, options).run()
-        if search.at_bounds or not search.converged:
-            warnings.warn(search.message, ConvergenceWarning, stacklevel=4)
+        search = Search(models, problem, options).run()
+        # Only the user's own bounds can be too tight. On noiseless data the noise ends on ours.
+        if {*search.at_bounds} & {*bounds} or not search.converged:
+            warnings.warn(search.message, ConvergenceWarning, stacklevel=5)
         return search.best.model
 
     def __sklearn_tags__(self) -> Tags:

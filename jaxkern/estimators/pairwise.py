@@ -1,18 +1,19 @@
 """Estimators that read `kernel` as scikit-learn's `pairwise_kernels` does, and fit an expansion."""
 
+import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.utils import gen_batches
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import KernelEstimator, dense
+from jaxkern.estimators.sparse import is_wide_and_sparse, on_both
 from jaxkern.hardware import block_rows, memory_limit, require_memory
 from jaxkern.kernels import Kernel, Precomputed
-from jaxkern.models import CG, Expansion, Nystrom
-from jaxkern.models.expansion import kernel_sum
+from jaxkern.models import CG, Nystrom
 from jaxkern.status import KernelOverflowError
 
 
@@ -21,6 +22,7 @@ class PairwiseEstimator(KernelEstimator):
 
     kernel_params: Any
     solver: Any
+    _fit: Any
 
     def _default_gamma(self, X: Any) -> float:
         return 1.0 if self.kernel == "chi2" and self.gamma is None else super()._default_gamma(X)
@@ -28,7 +30,7 @@ class PairwiseEstimator(KernelEstimator):
     def _needs_matrix(self, X: Any) -> bool:
         """Whether the kernel matrix is built outside the core, which takes only dense rows."""
         is_named = isinstance(self.kernel, str) and np.ndim(self.gamma) == 0
-        is_sparse = not isinstance(X, np.ndarray) and not isinstance(self.solver, CG | Nystrom)
+        is_sparse = is_wide_and_sparse(X) and not isinstance(self.solver, CG | Nystrom)
         return not self._is_native() or (
             is_named and is_sparse and _stored_bytes(X) <= memory_limit()
         )
@@ -43,6 +45,9 @@ class PairwiseEstimator(KernelEstimator):
         return Precomputed(self._matrix(X, X)), Precomputed.rows(rows, X.dtype)
 
     def _matrix(self, X: Any, Z: Any) -> np.ndarray:
+        if self.kernel == "rbf":  # scikit-learn's distances would lose a large column's neighbours.
+            kernel, rows, columns = on_both(self._native_kernel(Z), X, Z)
+            return np.asarray(kernel(rows, columns))
         if callable(self.kernel):
             params = self.kernel_params or {}
         elif self.kernel in (names := [*kernel_metrics(), "precomputed"]):
@@ -54,25 +59,28 @@ class PairwiseEstimator(KernelEstimator):
             raise KernelOverflowError.of(self.kernel, X.dtype)
         return matrix
 
-    def _keep(self, X: Any, fit: Expansion) -> None:
-        """Remember what `_expand` needs of a core fit, but no stored matrix."""
-        is_stored = self._needs_matrix(X)
-        self.X_fit_ = X.copy() if is_stored else fit.centers
-        self._kernel = None if is_stored else fit.kernel
-        self._accuracy = fit.info, fit.cancellation  # Saved files hold this pair.
+    def _keep(self, X: Any, fit: Any, *, stored: bool) -> None:
+        """Remember a core fit to X, but no stored matrix."""
+        self._fit = dataclasses.replace(fit, kernel=None, centers=None) if stored else fit
+        is_same = not stored and isinstance(X, np.ndarray) and np.array_equal(X, fit.centers)
+        self.X_fit_ = fit.centers if is_same or isinstance(self.solver, Nystrom) else X.copy()
 
-    def _expand(self, X: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
-        """``kernel(X, X_fit_) @ coef + intercept``."""
-        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=coef.dtype)
-        if not coef.size:
-            return np.empty((X.shape[0], 0), coef.dtype)
-        if self._kernel is None:
-            batches = gen_batches(X.shape[0], 8 * block_rows(len(coef)))
-            sums = [self._matrix(X[batch], self.X_fit_) @ coef for batch in batches]
-            return np.asarray(np.concatenate(sums) + intercept)
-        terms = dense(self.X_fit_), coef, intercept, self._accuracy[1]
-        with jax.enable_x64(True):
-            return np.asarray(kernel_sum(self._kernel, *terms, dense(X)))
+    def _expand(self, X: Any) -> np.ndarray:
+        """The fit's values on the rows of X."""
+        check_is_fitted(self)
+        fit = self._fit
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=fit.coef.dtype)
+        if not fit.coef.size:
+            return np.empty((X.shape[0], 0), fit.coef.dtype)
+        if fit.kernel is None:
+            batches = gen_batches(X.shape[0], 8 * block_rows(len(fit.coef)))
+            sums = [self._matrix(X[batch], self.X_fit_) @ fit.coef for batch in batches]
+            return np.asarray(np.concatenate(sums) + fit.intercept)
+        with float64_scope():
+            return np.asarray(fit.evaluate(dense(X)))
+
+    def _fitted_kernel(self) -> Kernel | None:
+        return self._fit.kernel if hasattr(self, "_fit") else None
 
 
 def _stored_bytes(X: Any) -> float:

@@ -5,13 +5,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
+from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import dense
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.hardware import working_dtype
-from jaxkern.models import PCA, Nystrom
+from jaxkern.models import PCA, Expansion, Nystrom
 from jaxkern.precision import on_host
 
 
@@ -60,13 +61,15 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseEstim
         if self.fit_inverse_transform and self.kernel == "precomputed":
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
         rows = validate_data(self, X, accept_sparse="csr", dtype=working_dtype(self.dtype))
-        kernel, numbers = self._kernel_and_rows(rows, stored=self._needs_matrix(rows))
+        stored = self._needs_matrix(rows)
+        kernel, numbers = self._kernel_and_rows(rows, stored=stored)
         count = len(numbers) if self.n_components is None else self.n_components
-        fit = on_host(PCA(kernel, count, self.solver).fit(numbers))
-        self._keep(rows, fit)
+        with float64_scope():
+            fit = on_host(PCA(kernel, count, self.solver).fit(numbers))
         kept = (fit.eigenvalues > 0) | (not self.remove_zero_eig and self.n_components is not None)
         self.eigenvalues_, self.eigenvectors_ = fit.eigenvalues[kept], fit.eigenvectors[:, kept]
-        self._terms = fit.coef[:, kept], fit.intercept[kept]
+        terms = fit.coef[:, kept], fit.intercept[kept], fit.info, fit.cancellation
+        self._keep(rows, Expansion(fit.kernel, fit.centers, *terms), stored=stored)
         self.gamma_ = self._default_gamma(rows) if self.gamma is None else self.gamma
         if self.fit_inverse_transform:
             shared = {
@@ -92,8 +95,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseEstim
 
     def transform(self, X: Any) -> np.ndarray:
         """The score of each row of X on each component."""
-        check_is_fitted(self)
-        return self._like(X, self._expand(X, *self._terms))
+        return self._like(X, self._expand(X))
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Rows that have about these scores, from a kernel ridge fit with `alpha`."""
@@ -103,7 +105,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseEstim
 
     def _training_scores(self, X: Any) -> np.ndarray:
         if self.solver is not None:
-            return self._expand(X, *self._terms)
+            return self._expand(X)
         return np.asarray(self.eigenvectors_ * np.sqrt(self.eigenvalues_))
 
     @staticmethod

@@ -3,12 +3,13 @@
 import warnings
 from typing import Any, Self
 
-import jax
 import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.extmath import row_norms
+from sklearn.utils.validation import validate_data
 
+from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import dense
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.pairwise import PairwiseEstimator
@@ -16,6 +17,7 @@ from jaxkern.hardware import working_dtype
 from jaxkern.inputs import as_weights
 from jaxkern.kernels import RBF
 from jaxkern.models import Expansion, Ridge
+from jaxkern.models.primal import has_few_features, joined
 from jaxkern.precision import on_host
 from jaxkern.status import KernelOverflowError, SolveError
 
@@ -31,24 +33,28 @@ class _RidgeEstimator(PairwiseEstimator):
         if len(alphas) not in (1, Y.shape[1]):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {Y.shape[1]} targets.")
         weight = as_weights(sample_weight, len(y), X.dtype)
-        kernel, rows = self._kernel_and_rows(X, stored=self._needs_matrix(X))
-        models = [
-            Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in np.unique(alphas)
-        ]
-        columns = [slice(None)] if len(models) == 1 else [alphas == one.alpha for one in models]
-        fits = [
-            _fit(one, rows, Y[:, own], weight) for one, own in zip(models, columns, strict=True)
-        ]
-        coef, intercept = np.empty((len(fits[0].coef), Y.shape[1]), X.dtype), np.empty_like(Y[0])
-        for fit, own in zip(fits, columns, strict=True):
-            coef[:, own], intercept[own] = fit.coef, fit.intercept
-        self.dual_coef_ = coef.reshape(-1, *y.shape[1:])
-        self.intercept_ = intercept.reshape(y.shape[1:])[()]
-        self._keep(X, max(fits, key=lambda fit: fit.cancellation))
+        stored = self._needs_matrix(X) and not self._is_spoiled_by_matrix(X)
+        kernel, rows = self._kernel_and_rows(X, stored=stored)
+        values, choice = np.unique(alphas, return_inverse=True)
+        models = [Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in values]
+        with float64_scope():
+            if len(models) == 1:
+                fit = _fit(models[0], rows, y, weight)
+            else:
+                own = [Y[:, choice == number] for number in range(len(models))]
+                fits = [
+                    _fit(one, rows, part, weight) for one, part in zip(models, own, strict=True)
+                ]
+                fit = joined(fits, np.argsort(np.argsort(choice, kind="stable")))
+        self.dual_coef_, self.intercept_ = fit.coef, fit.intercept[()]
+        self._keep(X, fit, stored=stored)
 
-    def _values(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._expand(X, self.dual_coef_, self.intercept_)
+    def _is_spoiled_by_matrix(self, X: Any) -> bool:
+        """Whether a linear kernel's matrix would round alpha away, and dense rows can serve."""
+        if not (self.kernel == "linear" and has_few_features(self._native_kernel(X), X)):
+            return False
+        rounding = np.finfo(X.dtype).eps ** 0.5 * row_norms(X, squared=True).max()
+        return bool(rounding > np.min(self.alpha))
 
     def _search_rows(self) -> int:
         return Ridge(RBF(), solver=self.solver).search_rows
@@ -104,7 +110,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _RidgeEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets of each row of X."""
-        return self._values(X)
+        return self._expand(X)
 
     def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         dtype = working_dtype(self.dtype)
@@ -150,11 +156,11 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A value for each class, or with two classes one that is positive for the second."""
-        return self._values(X)
+        return self._expand(X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the largest value."""
-        return self._output("predict", self._values(X), self.classes_)
+        return self._output("predict", self._expand(X), self.classes_)
 
     def _targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.where(
@@ -169,8 +175,7 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
 
 def _fit(model: Ridge, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Expansion:
     try:
-        with jax.enable_x64(True):
-            return model.solve(X, y, weight)
+        return model.solve(X, y, weight)
     except KernelOverflowError:
         raise
     except SolveError as error:

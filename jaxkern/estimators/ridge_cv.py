@@ -1,6 +1,6 @@
 """`KernelRidgeCV`, the preset for the best regression model in one line."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -15,7 +15,7 @@ from jaxkern.inputs import as_dataset
 from jaxkern.kernels import RBF, Matern
 from jaxkern.kernels.distances import typical_gamma
 from jaxkern.models import Ridge
-from jaxkern.selection.folds import distinct_rows
+from jaxkern.selection.copies import distinct_rows
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options
 
@@ -39,6 +39,9 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         n_rows_searched_: The rows behind that score, which `max_rows` limits.
         history_: As in `jaxkern.tune`.
     """
+
+    # With metadata routing on, an outer search then hands its groups on without being asked.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         gamma = typical_gamma(distinct_rows(X[weight > 0]), centred=True, ard=True)
         kernels = [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
         models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
-        splits = resolve_splits(self, self.cv, X, y, groups)
+        splits = resolve_splits(self, self.cv, X, y, groups=groups)
         loss = ScaledError.relative(y, weight)
         problem = Problem.of(models, (X, y, weight), cv=splits, loss=loss)
         searched = problem.limited(self.max_rows, self.random_state)

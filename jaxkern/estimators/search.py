@@ -3,7 +3,7 @@
 import copy
 import time
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
@@ -11,14 +11,16 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.driver import limited, resolve_splits, run_search
-from jaxkern.estimators.grid import read_grid
+from jaxkern.estimators.grid import Choice, read_grid
+from jaxkern.estimators.metadata import Metadata, is_routing, router_of
 from jaxkern.estimators.task import Task
-from jaxkern.inputs import as_weights
-from jaxkern.selection.search import Options, Point
+from jaxkern.selection.folds import Splits
+from jaxkern.selection.search import Options, Point, Search
 from jaxkern.status import SolveError
 
 
@@ -52,6 +54,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         converged_, at_bounds_: How that search ended.
         n_rows_searched_: The rows behind the scores, which `max_rows` limits.
     """
+
+    # The splitter asks for `groups`, and not the search itself.
+    __metadata_request__fit: ClassVar[dict[str, str]] = {"groups": UNUSED}
 
     def __init__(
         self,
@@ -87,33 +92,23 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.progress = progress
 
     def fit(self, X: Any, y: Any, *, groups: Any = None, **params: Any) -> Self:
-        """Search, then refit. `params`, such as `sample_weight`, go to the estimator's `fit`."""
+        """Search, then refit.
+
+        Args:
+            groups: A label for each row. Rows with one label are held out together.
+            params: For the estimator's `fit`, and `sample_weight` for the scorer too. With
+                metadata routing on, each goes to whatever requests it.
+        """
         if y is None:
             raise ValueError("GradientSearchCV requires y to be passed, but the target y is None.")
         choices, (metric, scoring) = read_grid(self.estimator, self.param_grid), self._target()
-        scorer = check_scoring(self.estimator, self.scoring)
         X, y, groups = indexable(X, y, groups)
-        splits = resolve_splits(self.estimator, self.cv, X, y, groups)
-        data, options, splits = limited(self, choices[0].estimator, (X, y), params, splits)
-        self.n_rows_searched_, weight = len(data[1]), options.get("sample_weight")
-        weight = None if weight is None else as_weights(weight, len(data[1]), float)
-
-        rows, failures = [], []
-        for choice in choices:
-            task = Task(choice, data, options, splits, scoring, self.ard)
-            if task.problem.splits is not None:  # Scores compare only on the same folds.
-                splits = task.splits
-            try:
-                search = run_search(self, [task.model], task.problem, **task.options)
-            except SolveError as error:
-                failures.append((choice.params, error))
-                continue
-            for point in search.points:
-                rows.append((task.params(point), self._score(scorer, task, point, weight), search))
-        if not rows:
-            raise failures[0][1]
-        for failed, cause in failures:
-            warnings.warn(f"Skipped {failed}: {cause}", FitFailedWarning, stacklevel=2)
+        params |= {} if groups is None else {"groups": groups}
+        metadata = Metadata.of(self, scoring, len(y), params)
+        splits = resolve_splits(self.estimator, self.cv, X, y, **metadata.split)
+        data, searched, splits = limited(self, choices[0].estimator, (X, y), metadata, splits)
+        self.n_rows_searched_ = len(data[1])
+        rows = self._search(choices, data, searched, splits, scoring)
 
         tried, scores, searches = zip(*rows, strict=True)
         self.cv_results_ = _tabulate(list(tried), list(scores))
@@ -124,12 +119,44 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.best_params_, self.best_score_ = tried[best], float(means[best])
         self.history_, self.converged_ = searches[best].history, searches[best].converged
         self.at_bounds_ = searches[best].at_bounds
-        self.n_splits_ = len(task.splits)
+        self.n_splits_ = len(scores[best][f"test_{metric}"])
         if self.refit:
             began, chosen = time.perf_counter(), clone(self.best_params_, safe=False)
-            self.best_estimator_ = clone(self.estimator).set_params(**chosen).fit(X, y, **params)
+            self.best_estimator_ = clone(self.estimator).set_params(**chosen)
+            self.best_estimator_.fit(X, y, **metadata.fit)
             self.refit_time_ = time.perf_counter() - began
         return self
+
+    def _search(
+        self,
+        choices: list[Choice],
+        data: tuple[Any, Any],
+        metadata: Metadata,
+        splits: Splits | None,
+        scoring: Any,
+    ) -> list[tuple[dict[str, Any], dict[str, list[float]], Search]]:
+        """The parameters and the scores of each point, with the search that visited it."""
+        scorer, rows, failures = check_scoring(self.estimator, self.scoring), [], []
+        for choice in choices:
+            task = Task(choice, data, metadata, splits, scoring, self.ard)
+            if task.problem.splits is not None:  # Scores compare only on the same folds.
+                splits = task.splits
+            try:
+                search = run_search(self, [task.model], task.problem, **task.options)
+            except SolveError as error:
+                failures.append((choice.params, error))
+                continue
+            for point in search.points:
+                rows.append(
+                    (task.params(point), self._score(scorer, task, point, metadata), search)
+                )
+                if task.has_leaked:  # This scorer needs real fits, which only folds have.
+                    return self._search(choices, data, metadata, task.default_splits(), scoring)
+        if not rows:
+            raise failures[0][1]
+        for failed, cause in failures:
+            warnings.warn(f"Skipped {failed}: {cause}", FitFailedWarning, stacklevel=3)
+        return rows
 
     def _target(self) -> tuple[str, Any]:
         """The name of the score to optimise, and its scorer as the user gave it."""
@@ -143,15 +170,17 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             self.scoring, dict
         ) else self.refit
 
-    def _score(self, scorer: Any, task: Task, point: Point, weight: Any) -> dict[str, list[float]]:
+    def _score(
+        self, scorer: Any, task: Task, point: Point, metadata: Metadata
+    ) -> dict[str, list[float]]:
         """The scores of each fold, by a name such as `test_score`."""
         scores: dict[str, list[float]] = {}
         for side in ["test", "train"] if self.return_train_score else ["test"]:
             estimators = task.estimators(point, replay=side == "test")
             for estimator, (train, test) in zip(estimators, task.splits, strict=True):
                 rows = test if side == "test" else train
-                shares = None if weight is None else weight[rows]
-                found = _weighted(scorer, estimator, *task.rows(rows, train), shares)
+                params = metadata.on_rows(rows, self.n_rows_searched_).score
+                found = _weighted(scorer, estimator, *task.rows(rows, train), params)
                 for name, value in (found if isinstance(found, dict) else {"score": found}).items():
                     scores.setdefault(f"{side}_{name}", []).append(value)
         return scores
@@ -174,6 +203,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, **params: Any) -> float:
         """The best estimator's value of `scoring`."""
         best = self._best()
+        if is_routing():
+            params = process_routing(self, "score", **params).scorer.score
         found = self.scorer_(best, X, y, **params)
         return float(found[self.refit] if isinstance(found, dict) else found)
 
@@ -194,19 +225,22 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     def classes_(self) -> np.ndarray:
         return np.asarray(self._best().classes_)
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where `fit` and `score` send their further arguments, if metadata routing is on."""
+        return router_of(self)
+
     def __sklearn_tags__(self) -> Tags:
         return copy.deepcopy(get_tags(self.estimator))
 
 
-def _weighted(scorer: Any, estimator: Any, X: Any, y: Any, weight: Any) -> Any:
+def _weighted(scorer: Any, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
     """As in scikit-learn, a scorer that takes no weights is called without, with a warning."""
-    if weight is not None:
-        try:
-            return scorer(estimator, X, y, sample_weight=weight)
-        except TypeError as error:
-            if "sample_weight" not in str(error):
-                raise
-            warnings.warn(f"{scorer} takes no sample_weight: scores are unweighted.", stacklevel=4)
+    try:
+        return scorer(estimator, X, y, **params)
+    except TypeError as error:
+        if is_routing() or not params or "sample_weight" not in str(error):
+            raise
+    warnings.warn(f"{scorer} takes no sample_weight: scores are unweighted.", stacklevel=5)
     return scorer(estimator, X, y)
 
 

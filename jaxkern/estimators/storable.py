@@ -1,42 +1,126 @@
-"""The estimators that model files may hold, and the scikit-learn objects that they may contain."""
+"""The schemas of the estimators, and the scikit-learn objects that files may hold beside them."""
 
+import dataclasses
+import importlib
 from typing import Any
 
-from sklearn import (
-    compose,
-    decomposition,
-    feature_selection,
-    impute,
-    model_selection,
-    pipeline,
-    preprocessing,
-)
-from sklearn.gaussian_process import kernels
+from sklearn import metrics
+from sklearn.isotonic import IsotonicRegression
+from sklearn.utils._metadata_requests import MetadataRequest, MethodMetadataRequest
 
 from jaxkern import estimators
+from jaxkern.models import Expansion
+from jaxkern.schema import VERBATIM, Migration, Schema, State, of_attributes
 
 _FOREIGN = {
-    compose: "ColumnTransformer TransformedTargetRegressor make_column_selector",
-    decomposition: "PCA TruncatedSVD",
-    feature_selection: "SelectKBest SelectPercentile VarianceThreshold chi2 f_classif f_regression "
-    "mutual_info_classif mutual_info_regression",
-    impute: "MissingIndicator SimpleImputer",
-    kernels: "ConstantKernel DotProduct ExpSineSquared Exponentiation Matern PairwiseKernel "
-    "Product RBF RationalQuadratic Sum WhiteKernel",
-    model_selection: "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut "
-    "PredefinedSplit ShuffleSplit StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit "
-    "TimeSeriesSplit",
-    pipeline: "FeatureUnion Pipeline",
-    preprocessing: "FunctionTransformer MaxAbsScaler MinMaxScaler Normalizer OneHotEncoder "
+    "calibration": "CalibratedClassifierCV _CalibratedClassifier _SigmoidCalibration "
+    "_TemperatureScaling",
+    "compose": "ColumnTransformer TransformedTargetRegressor make_column_selector",
+    "decomposition": "PCA TruncatedSVD",
+    "feature_selection": "SelectKBest SelectPercentile VarianceThreshold chi2 f_classif "
+    "f_regression mutual_info_classif mutual_info_regression",
+    "frozen": "FrozenEstimator",
+    "gaussian_process.kernels": "ConstantKernel DotProduct ExpSineSquared Exponentiation Matern "
+    "PairwiseKernel Product RBF RationalQuadratic Sum WhiteKernel",
+    "impute": "MissingIndicator SimpleImputer",
+    "isotonic": "IsotonicRegression",
+    "metrics": " ".join(n for n in metrics.__all__ if n.endswith(("_error", "_loss", "_score")))
+    + " matthews_corrcoef",
+    "metrics._scorer": "_CurveScorer _PassthroughScorer _Scorer",
+    "model_selection": "FixedThresholdClassifier GridSearchCV GroupKFold GroupShuffleSplit KFold "
+    "LeaveOneGroupOut LeaveOneOut PredefinedSplit RepeatedKFold RepeatedStratifiedKFold "
+    "ShuffleSplit StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit "
+    "TunedThresholdClassifierCV",
+    "pipeline": "FeatureUnion Pipeline",
+    "preprocessing": "FunctionTransformer MaxAbsScaler MinMaxScaler Normalizer OneHotEncoder "
     "OrdinalEncoder PolynomialFeatures PowerTransformer QuantileTransformer RobustScaler "
-    "StandardScaler",
+    "StandardScaler TargetEncoder",
+    "utils._metadata_requests": "MetadataRequest MethodMetadataRequest",
+}
+
+NAMES: dict[str, Any] = {
+    f"estimators.{name}": getattr(estimators, name) for name in estimators.__all__
+} | {
+    f"sklearn.{module}.{name}": getattr(importlib.import_module(f"sklearn.{module}"), name)
+    for module, names in _FOREIGN.items()
+    for name in names.split()
 }
 
 
-def storable() -> dict[str, Any]:
-    """Each by the name that files use."""
-    return {f"estimators.{name}": getattr(estimators, name) for name in estimators.__all__} | {
-        f"{module.__name__}.{name}": getattr(module, name)
-        for module, names in _FOREIGN.items()
-        for name in names.split()
-    }
+def _own(private: dict[str, str], *migrations: Migration) -> Schema:
+    return of_attributes(private | {"_metadata_request": "metadata_request"}, *migrations)
+
+
+def _renamed(**names: str) -> Migration:
+    return lambda state: {names.get(name, name): part for name, part in state.items()}
+
+
+def _with_one_fit(state: State) -> State:
+    """Version 1 held the parts of an expansion, each on its own."""
+    state = _renamed(_inverse="inverse")(state)
+    if "_kernel" not in state:
+        return state
+    kernel, accuracy = state.pop("_kernel"), state.pop("_accuracy")
+    terms = state.pop("_terms", None) or (state["dual_coef_"], state["intercept_"])
+    return state | {"fit": Expansion(kernel, kernel and state["X_fit_"], *terms, *accuracy)}
+
+
+def _with_unit_amplitude(state: State) -> State:
+    """Version 1 tuned no amplitude or noise."""
+    state = _renamed(_fit="fit", _mean="y_mean", _scale="y_scale")(state)
+    return state | {"amplitude_": 1.0, "noise_": 0.0} if "fit" in state else state
+
+
+_PROCESS = _own({"_fit": "fit", "_mean": "y_mean", "_scale": "y_scale"}, _with_unit_amplitude)
+
+
+def _pack_process(process: Any) -> State:
+    """The fit's kernel is a translation of `kernel_`, and so is not stored."""
+    state = _PROCESS.pack(process)
+    if "fit" in state:
+        state["fit"] = dataclasses.replace(state["fit"], kernel=None, centers=None)
+    return state
+
+
+def _unpack_process(kind: type, state: State) -> Any:
+    process = _PROCESS.unpack(kind, state)
+    if "fit" in state:
+        kernel = process._model(process.kernel_).kernel
+        process._fit = dataclasses.replace(state["fit"], kernel=kernel, centers=process.X_train_)
+    return process
+
+
+def _pack_request(request: Any) -> State:
+    """Its owner holds it in turn, and is needed only for its name in messages."""
+    owner = request.owner
+    return vars(request) | {"owner": owner if isinstance(owner, str) else type(owner).__name__}
+
+
+def _unpack_isotonic(kind: type, state: State) -> Any:
+    curve: Any = object.__new__(kind)
+    curve.__setstate__(state)  # Builds its interpolant again.
+    return curve
+
+
+_PAIRWISE = _own({"_fit": "fit", "_inverse": "inverse"}, _with_one_fit)
+_SVM = _own(
+    {"_fit": "fit", "_kernel": "fitted_kernel", "_centers": "centers"},
+    _renamed(_fit="fit", _kernel="fitted_kernel", _centers="centers"),
+)
+
+SCHEMAS: dict[type, Schema] = {
+    estimators.GaussianProcessRegressor: _PROCESS._replace(
+        pack=_pack_process, unpack=_unpack_process
+    ),
+    estimators.GradientSearchCV: _own({}),
+    estimators.KernelPCA: _PAIRWISE,
+    estimators.KernelRidge: _PAIRWISE,
+    estimators.KernelRidgeCV: _own({}),
+    estimators.KernelRidgeClassifier: _PAIRWISE,
+    estimators.OneClassSVM: _SVM,
+    estimators.SVC: _SVM,
+    estimators.SVR: _SVM,
+    IsotonicRegression: Schema(IsotonicRegression.__getstate__, _unpack_isotonic),
+    MetadataRequest: VERBATIM._replace(pack=_pack_request),
+    MethodMetadataRequest: VERBATIM._replace(pack=_pack_request),
+}

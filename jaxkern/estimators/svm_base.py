@@ -5,7 +5,6 @@ import dataclasses
 import warnings
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -13,8 +12,9 @@ from sklearn.utils import check_array
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import NAMED_KERNELS, KernelEstimator, dense
-from jaxkern.estimators.sparse import OnSparse, stays_sparse
+from jaxkern.estimators.sparse import OnSparse, on_both, stays_sparse
 from jaxkern.hardware import block_rows, size_class
 from jaxkern.kernels import Kernel, Linear, Precomputed
 from jaxkern.models.support_vector import SupportVectorMachine, unfinished
@@ -59,6 +59,9 @@ class SVMEstimator(KernelEstimator, abc.ABC):
             kernel = Precomputed(np.pad(matrix, (0, size - len(matrix))))
         return self._configured(kernel), Precomputed.rows(X.shape[0], X.dtype)
 
+    def _fitted_kernel(self) -> Kernel | None:
+        return getattr(self, "_kernel", None)
+
     def _search_rows(self) -> int:
         return SupportVectorMachine.search_rows
 
@@ -85,7 +88,7 @@ class SVMEstimator(KernelEstimator, abc.ABC):
         """
         model, rows = self._core(X, differentiable=False)
         previous = getattr(self, "_fit", None) if self.warm_start else None
-        with jax.enable_x64(True):
+        with float64_scope():
             fit = model.solve(rows, y, weight, previous, self.verbose or None)
         if not fit.info.ok:
             warnings.warn(unfinished(fit.info, self.tol), ConvergenceWarning, stacklevel=3)
@@ -123,10 +126,8 @@ class SVMEstimator(KernelEstimator, abc.ABC):
         if isinstance(kernel, Linear):
             return np.asarray(X @ safe_sparse_dot(centers.T, fit.coef) + fit.intercept)
         if stays_sparse(kernel, X) or stays_sparse(kernel, centers):
-            both = sparse.vstack([sparse.csr_array(centers), sparse.csr_array(X)])
-            kernel, numbers = OnSparse.of(kernel, both), Precomputed.rows(both.shape[0], X.dtype)
-            centers, X = np.split(numbers, [centers.shape[0]])
-        with jax.enable_x64(True):
+            kernel, X, centers = on_both(kernel, X, centers)
+        with float64_scope():
             return support_sums(kernel, dense(centers), fit, dense(X))
 
     @property

@@ -8,16 +8,18 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 
-from jaxkern.estimators.base import dense
-from jaxkern.estimators.driver import class_numbers, on_rows
+from jaxkern.estimators.driver import class_numbers
 from jaxkern.estimators.grid import Choice
+from jaxkern.estimators.metadata import Metadata
+from jaxkern.estimators.rows import copies_in
 from jaxkern.estimators.scoring import loss_for
 from jaxkern.estimators.wrappers import Fold, innermost
 from jaxkern.hardware import require_memory
 from jaxkern.hyperparameters import hyperparameters
 from jaxkern.inputs import as_weights
 from jaxkern.models.pairs import require_two_classes
-from jaxkern.selection.folds import Splits, find_copies, make_splits, merge_copies
+from jaxkern.selection.copies import merge_copies
+from jaxkern.selection.folds import Splits, make_splits
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Point
 
@@ -30,47 +32,59 @@ class Task:
         problem: Its data and folds.
         options: The `ard`, `fixed` and `bounds` of the search.
         splits: The folds on the raw rows. Leave-one-out is one fold that pools all rows.
+        has_leaked: Whether a scorer asked that fold for more than its held-out predictions, and
+            so got the answers of a fit to the rows that it scores.
     """
 
     def __init__(
         self,
         choice: Choice,
         data: tuple[Any, Any],
-        params: dict[str, Any],
+        metadata: Metadata,
         splits: Splits | None,
         scoring: Any,
         ard: bool,
     ) -> None:
-        self._choice, self._data, self._params = choice, data, params
+        self._choice, self._data, self._metadata = choice, data, metadata
         self._prefix, self._inner = innermost(choice.estimator)
         # This fit to all rows only sets the scale of the search and finds copies.
         everything = np.arange(len(data[1]))
-        whole = self._fold(everything, everything[:1] if self._prefix else everything)
+        self._whole = whole = self._fold(
+            everything, everything if splits is None else everything[:1]
+        )
         self._classes = np.unique(whole.train[1]) if is_classifier(self._inner) else None
+        self._loss_weight = metadata.loss.get("sample_weight", whole.train[2])
         self.model, X, y, weight = self._arrays(*whole.train)
+        scores = self._arrays(*whole.train[:2], self._loss_weight)[3] if metadata.loss else weight
         if self._classes is not None:
             require_two_classes(np.ravel(whole.train[1]), weight)
         self._tuned, self.options = self._read_ranges(ard)
-        self._replays, self._place, loss = [True], None, loss_for(scoring, y, weight, self._classes)
+        self._replays, self._place, loss = [True], None, loss_for(scoring, y, scores, self._classes)
+        self._y, self.has_leaked = y, False
 
         if splits is None and not self._prefix and hasattr(self.model, "leave_one_out"):
             self.splits, self._folds = [(everything, everything)], [whole]
-            X, y, weight, self._place = merge_copies(X, y, weight, self._copies(whole, y))
-            self.problem = Problem(self.model, X, y, weight, None, loss)
+            kept, self._place, weight, scores = merge_copies(self._copies(), weight, scores)
+            merged = X[kept], y[kept], weight
+            self.problem = Problem(self.model, *merged, None, loss, score_weight=scores)
             return
-        strata = class_numbers(self._inner, whole.train[1])
-        self.splits = splits or make_splits(None, len(X), self._copies(whole, y), strata)
+        self.splits = splits or self.default_splits()
         self._folds = [self._fold(*split) for split in self.splits]
         # Balanced class weights are learned from the training fold, as a transformer is.
         is_balanced = getattr(self._inner, "class_weight", None) == "balanced"
         if self._prefix or (is_balanced and self._inner._is_native()):
             self.problem = Problem(self.model, *self._stack(X.shape[1]), loss)
         else:
-            self.problem = Problem(self.model, X, y, weight, self.splits, loss)
+            self.problem = Problem(self.model, X, y, weight, self.splits, loss, score_weight=scores)
         self._replays = [
             self._is_replayable(fold) if self._inner._is_native() else not is_balanced
             for fold in self._folds
         ]
+
+    def default_splits(self) -> Splits:
+        """Shuffled folds that keep copies together."""
+        strata = class_numbers(self._inner, self._whole.train[1])
+        return make_splits(None, len(strata), self._copies(), strata)
 
     def params(self, point: Point) -> dict[str, Any]:
         """The estimator parameters of a point of the search."""
@@ -88,6 +102,7 @@ class Task:
             held_out = predictions[slice(len(test)) if self._place is None else self._place]
             fold.stand_in.answer(acted, held_out if replay and replays else None, self._classes)
             yield fold.wrapper
+            self.has_leaked |= replay and fold is self._whole and fold.stand_in.has_fitted
 
     def rows(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
         """Raw X and y on some rows. A precomputed kernel keeps the columns of the training rows."""
@@ -95,12 +110,12 @@ class Task:
         is_matrix = get_tags(self._inner).input_tags.pairwise
         return (_safe_indexing(X, train, axis=1) if is_matrix else X), y
 
-    def _copies(self, whole: Fold, y: np.ndarray) -> np.ndarray:
-        """Found on the estimator's X, since for a stored matrix the core's is only row numbers."""
-        return find_copies(dense(clone(self._inner)._validate(*whole.train[:2])[0]), y)
+    def _copies(self) -> np.ndarray:
+        is_computed = self._prefix or get_tags(self._inner).input_tags.pairwise
+        return copies_in(self._data[0], self._whole.test[0] if is_computed else None, self._y)
 
     def _fold(self, train: np.ndarray, test: np.ndarray) -> Fold:
-        params = on_rows(self._params, train, len(self._data[1]))
+        params = self._metadata.on_rows(train, len(self._data[1])).fit
         return Fold(self._choice.estimator, self.rows(train, train), self.rows(test, train), params)
 
     def _arrays(self, X: Any, y: Any, weight: Any, fitted: int | None = None) -> tuple[Any, ...]:
@@ -141,21 +156,15 @@ class Task:
 
     def _stack(self, features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Splits]:
         """Each fold's transformed rows, one after another, with splits that stay within them."""
-        weights = [value for name, value in self._params.items() if name.endswith("sample_weight")]
+        scores = as_weights(self._loss_weight, len(self._data[1]), float)
         rows = sum(len(train) + len(test) for train, test in self.splits)
         work = f"A dense copy of each fold's {features:,} features"
         require_memory(6 * 8 * rows * features, work, "Use fewer features or folds.")
         parts, splits, start = [], [], 0
         for fold, (_, test) in zip(self._folds, self.splits, strict=True):
-            is_weighted = fold.train[2] is not None
-            held_out = (
-                as_weights(weights[-1], len(self._data[1]), float)[test] if is_weighted else 1
-            )
             X, y = (_concatenate(*pair) for pair in zip(fold.train[:2], fold.test, strict=True))
             fitted = as_weights(fold.train[2], len(y) - len(test), float)
-            parts.append(
-                self._arrays(X, y, np.r_[fitted, held_out * np.ones(len(test))], len(fitted))[1:]
-            )
+            parts.append(self._arrays(X, y, np.r_[fitted, scores[test]], len(fitted))[1:])
             own = np.arange(start, start := start + len(y))
             splits.append((own[: len(fitted)], own[len(fitted) :]))
         Xs, ys, ws = zip(*parts, strict=True)

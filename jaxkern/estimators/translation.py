@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from sklearn.base import clone
 from sklearn.gaussian_process import kernels as theirs
 
 from jaxkern.hyperparameters import Range, hyperparameters, positive
 from jaxkern.kernels import Constant, Kernel, Product, RationalQuadratic, Sum
-from jaxkern.kernels.distances import per_feature, squared_distances
+from jaxkern.kernels.distances import squared_distances
 from jaxkern.kernels.dot_product import DotProduct
 from jaxkern.kernels.stationary import LengthScaled, matern
 from jaxkern.models import GaussianProcess
@@ -46,7 +47,7 @@ class ExpSineSquared(Kernel):
         return self.gram(x[None], z[None])[0, 0]
 
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        distance = jnp.sqrt(squared_distances(X, Z, per_feature(1.0, X), exact=True))
+        distance = jnp.sqrt(squared_distances(X, Z, 1.0, exact=True))
         return jnp.exp(
             -2 * (jnp.sin(jnp.pi / self.periodicity * distance) / self.length_scale) ** 2
         )
@@ -180,6 +181,19 @@ def translate(kernel: theirs.Kernel) -> Kernel:
         return same[kind](**values)  # type: ignore[operator, call-arg]
     free = {name: np.array(values[name], float) for name in free_bounds(kernel)}
     return Hosted(free, _Hashed(kernel))
+
+
+def with_a_length_per_feature(kernel: theirs.Kernel, features: int) -> theirs.Kernel:
+    """The kernel, with a vector for each free `length_scale` of an RBF or Matérn part."""
+    parts = {"": kernel} | {f"{name}__": part for name, part in kernel.get_params().items()}
+    lengths = {
+        f"{prefix}length_scale": np.full(features, part.length_scale, float)
+        for prefix, part in parts.items()
+        if isinstance(part, theirs.RBF) and not part.hyperparameter_length_scale.fixed
+    }
+    if not lengths:
+        raise ValueError("ard=True needs a kernel with a free length scale, such as RBF or Matern.")
+    return clone(kernel).set_params(**lengths)
 
 
 def free_bounds(kernel: theirs.Kernel) -> dict[str, np.ndarray]:

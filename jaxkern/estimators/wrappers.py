@@ -7,7 +7,6 @@ the data that reaches it, and later answers a scorer with predictions that the s
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.metrics import accuracy_score, r2_score
@@ -16,6 +15,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from jaxkern.estimators.base import KernelEstimator
+from jaxkern.estimators.rows import values_at
 
 
 def innermost(estimator: Any) -> tuple[str, Any]:
@@ -64,9 +64,16 @@ class StandIn(BaseEstimator):
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
     def _respond(self, method: str, X: Any) -> np.ndarray:
-        if self._decision is not None and _are_equal(X, self.queries_):
-            return self._acted._output(method, self._decision, self._classes)
+        if self._decision is not None:
+            known = values_at(X, self.queries_, self._decision)
+            if known is not None:
+                return self._acted._output(method, known, self._classes)
         return np.asarray(getattr(self._real(), method)(X))
+
+    @property
+    def has_fitted(self) -> bool:
+        """Whether the known predictions were not enough, since the last `answer`."""
+        return self._fitted is not None
 
     def _real(self) -> Any:
         if self._fitted is None:
@@ -78,6 +85,9 @@ class StandIn(BaseEstimator):
         if name.startswith("_") or not name.endswith("_") or "seen_" not in vars(self):
             raise AttributeError(name)
         return getattr(self._real(), name)
+
+    def get_metadata_routing(self) -> Any:
+        return self.estimator.get_metadata_routing()
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
@@ -110,9 +120,3 @@ class Fold:
         self.stand_in = step
         self.train = step.seen_
         self.test = step.queries_, np.asarray(y).reshape(len(y), *np.shape(step.seen_[1])[1:])
-
-
-def _are_equal(X: Any, Z: Any) -> bool:
-    if X is Z or np.shape(X) != np.shape(Z):
-        return X is Z
-    return bool((X != Z).nnz == 0) if sparse.issparse(X) else np.array_equal(X, Z)

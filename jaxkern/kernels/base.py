@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.dispatch import compiled, map_threads
+from jaxkern.boundary import precise_method
+from jaxkern.dispatch import compiled
 from jaxkern.hardware import block_rows, on_cpu, require_memory, tiling
 from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
-from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
-from jaxkern.precision import Numbers, is_traced, is_tracing, precise_method
+from jaxkern.inputs import as_rows, column_names, in_one_dtype, pad_rows, require_columns
+from jaxkern.precision import Numbers, is_traced, is_tracing
 from jaxkern.status import KernelOverflowError
+from jaxkern.threads import map_threads
 
 
 class Kernel(Tunable):
@@ -69,6 +71,7 @@ class Kernel(Tunable):
     @precise_method
     def __call__(self, X: Numbers, Z: Numbers = None) -> Numbers:
         """The matrix of ``k(X[i], Z[j])``, with Z = X if it is left out."""
+        require_columns(Z, column_names(X), "Z")
         X = as_rows(X)
         rows = in_one_dtype(*([X] if Z is None else [X, as_rows(Z, "Z", X.shape[1])]))
         check_values(self)

@@ -2,14 +2,17 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import block_rows
 from jaxkern.precision import Numbers, matmul
+from jaxkern.status import is_accurate, unless_failed
 
 # Up to here, taking differences is as fast as a matrix product.
 _FEW_FEATURES = 3
@@ -43,18 +46,26 @@ def typical_gamma(X: np.ndarray, *, centred: bool, ard: bool) -> np.ndarray:
 
 
 def squared_distances(
-    X: Float[Array, "n d"],
-    Z: Float[Array, "m d"],
-    gamma: Float[Array, " d"],
-    *,
-    exact: bool = False,
+    X: Float[Array, "n d"], Z: Float[Array, "m d"], gamma: Numbers, *, exact: bool = False
 ) -> Float[Array, "n m"]:
     """``Σ γⱼ (xⱼ - zⱼ)²`` for each pair of rows, in n × m memory.
 
+    The error is at most about ``ε reach (1 + distance)``, wherever the rows lie.
+
     Args:
+        gamma: One value for all columns, or one for each.
         exact: Keep full relative accuracy for nearly equal rows, at several times the cost.
     """
-    return _squared_distances(X, Z, gamma, exact or X.shape[1] <= _FEW_FEATURES)
+    if jnp.ndim(gamma):
+        return _squared_distances(X, Z, per_feature(gamma, X), jnp.ones((), X.dtype), exact)
+    # Outside the sum, a single γ has a derivative that takes no further work.
+    gamma = jnp.asarray(gamma, X.dtype)
+    return gamma * _squared_distances(X, Z, per_feature(1, X), lax.stop_gradient(gamma), exact)
+
+
+def reach(dtype: Any) -> float:
+    """The largest squared norm for ``‖x‖² + ‖z‖² - 2 x·z``, which costs a quarter of the digits."""
+    return float(jnp.finfo(dtype).eps) ** -0.25
 
 
 def summed(
@@ -69,40 +80,85 @@ def summed(
             return total + weight * term(value, z), None
 
         step = jax.checkpoint(add, prevent_cse=False)
-        return jax.lax.scan(step, jnp.zeros(len(Z), X.dtype), (x, columns, gamma), unroll=8)[0]
+        return lax.scan(step, jnp.zeros(len(Z), X.dtype), (x, columns, gamma), unroll=8)[0]
 
-    return jax.vmap(row)(X) if len(X) <= 2 * size else jax.lax.map(row, X, batch_size=size)
+    return jax.vmap(row)(X) if len(X) <= 2 * size else lax.map(row, X, batch_size=size)
 
 
-def distance_factors(X: Array, Z: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]:
+def rough_factors(X: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]:
+    """Rows whose inner products are X's squared distances, or NaN if float32 would swamp one."""
+    left, right = _factors(X, X, gamma)
+    return unless_failed(left, is_accurate(left[:, -1].max(), jnp.float32)), right
+
+
+def _centred(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
+    """X's rows and squared norms from the centre of Z, so that a common offset costs no digits."""
+    X = X - Z.mean(0)[None]
+    return X, (weight[None] * X * X).sum(1)
+
+
+def _factors(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
     """Rows whose inner products are the squared distances. The first ends in X's squared norm."""
-    # Centring keeps a common offset from swamping the differences.
-    centre = jax.lax.stop_gradient(Z.mean(0))
-    X, Z = X - centre[None], Z - centre[None]
-    x_norm, z_norm = matmul(X * X, gamma), matmul(Z * Z, gamma)
-    left = jnp.column_stack([X * (-2 * gamma)[None], jnp.ones_like(x_norm), x_norm])
-    return left, jnp.column_stack([Z, z_norm, jnp.ones_like(z_norm)])
+    (X, x_norms), (Z, z_norms) = _centred(X, Z, weight), _centred(Z, Z, weight)
+    left = jnp.column_stack([X * (-2 * weight)[None], jnp.ones_like(x_norms), x_norms])
+    return left, jnp.column_stack([Z, z_norms, jnp.ones_like(z_norms)])
 
 
-def _expand_square(X: Array, Z: Array, gamma: Array) -> tuple[Array, Array]:
-    """Distances from one matrix product, and the norms that their rounding error scales with."""
-    left, right = distance_factors(X, Z, gamma)
-    return matmul(left, right.T), left[:, -1:]
+def _expanded(X: Array, Z: Array, weight: Array) -> Array:
+    left, right = _factors(X, Z, weight)
+    return matmul(left, right.T)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _squared_distances(X: Array, Z: Array, gamma: Array, by_differences: bool) -> Array:
-    if by_differences:
-        return summed(lambda x, z: (x - z) ** 2, X, Z, gamma)
-    distances, norms = _expand_square(X, Z, gamma)
+def _is_out_of_reach(z_norms: Array, scale: Array) -> Array:
+    """X has no say: a row that is far from all of Z has distances as large as its norm."""
+    return scale * z_norms.max() > reach(z_norms.dtype)
+
+
+def _column_term(x: Float[Array, " n"], z: Float[Array, " m"], weight: Array) -> Array:
+    return weight * (x[:, None] - z[None]) ** 2
+
+
+def _by_columns(X: Array, Z: Array, weight: Array) -> Array:
+    """As `summed`, but slower to run and quicker to compile, for a branch that seldom runs."""
+    step = jax.checkpoint(lambda total, column: (total + _column_term(*column), None))
+    return lax.scan(step, jnp.zeros((len(X), len(Z)), X.dtype), (X.T, Z.T, weight))[0]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
+def _squared_distances(X: Array, Z: Array, weight: Array, scale: Array, exact: bool) -> Array:
+    """The weighted sum, which the caller will multiply by `scale`."""
+    if exact or X.shape[1] <= _FEW_FEATURES:
+        return summed(lambda x, z: (x - z) ** 2, X, Z, weight)
+    if len(X) == 1:  # Centring Z would already be as much work.
+        return (weight[None] * (X - Z) ** 2).sum(1)[None]
+
+    x_norms, z_norms = _centred(X, Z, weight)[1], _centred(Z, Z, weight)[1]
+
+    def has_columns_left(state: tuple[Array, Array]) -> Array:
+        return (state[0] < X.shape[1]) & _is_out_of_reach(z_norms, scale)
+
+    def add_column(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        at, total = state
+        column = (lax.dynamic_index_in_dim(part, at, -1, False) for part in (X, Z, weight))
+        return at + 1, jnp.where(at > 0, total, 0) + _column_term(*column)
+
+    # A loop that is usually empty, since under `vmap` a `cond` would pay for both of its branches.
+    start = jnp.uint32(0), _expanded(X, Z, weight)
+    columns, distances = lax.while_loop(has_columns_left, add_column, start)
     # Equal rows get exactly zero. Written this way round, NaN passes through.
-    return jnp.where(distances < 8 * jnp.finfo(X.dtype).eps * norms, 0, distances)
+    rounding = 8 * jnp.finfo(X.dtype).eps * x_norms[:, None]
+    return jnp.where((distances < rounding) & (columns == 0), 0, distances)
 
 
 @_squared_distances.defjvp
 def _squared_distances_jvp(
-    by_differences: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+    exact: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:
-    # The smooth formula gives the derivatives, so the clamp at zero does not change them.
-    _, tangent = jax.jvp(lambda *args: _expand_square(*args)[0], primals, tangents)
-    return _squared_distances(*primals, by_differences), tangent
+    # The smooth formulas give the derivatives, so the clamp at zero does not change them.
+    def slope(formula: Callable[..., Array]) -> Callable[..., Array]:
+        return jax.checkpoint(lambda *both: jax.jvp(formula, *both)[1], prevent_cse=False)
+
+    _, Z, weight, scale = primals
+    is_far = _is_out_of_reach(_centred(Z, Z, weight)[1], scale)
+    tangent = lax.cond(is_far, slope(_by_columns), slope(_expanded), primals[:3], tangents[:3])
+    return _squared_distances(*primals, exact), tangent

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 from jaxkern.hyperparameters import Range, positive
 from jaxkern.kernels.base import Kernel, scalar
 from jaxkern.kernels.distances import (
-    distance_factors,
     per_feature,
+    rough_factors,
     squared_distances,
     typical_gamma,
 )
@@ -41,10 +41,11 @@ class Stationary(Kernel):
         return self.profile(jnp.sum(self._gammas(x) * (x - z) ** 2))
 
     def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        return self.profile(squared_distances(X, Z, self._gammas(X), exact=self.has_kink))
+        gamma = self._gammas(X) if jnp.ndim(self.gamma) else self.gamma
+        return self.profile(squared_distances(X, Z, gamma, exact=self.has_kink))
 
     def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
-        return (X, X) if self.has_kink else distance_factors(X, X, self._gammas(X))
+        return (X, X) if self.has_kink else rough_factors(X, self._gammas(X))
 
     def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
         if self.has_kink:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -17,23 +18,30 @@ from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split, tiled,
 from jaxkern.precision import Numbers, matmul
 
 
-def _lapack_inverse_factor(matrix: Array) -> Array:
-    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T
+def _lapack_factor(matrix: Array) -> Array:
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def _lapack_divided(B: Array, lower: Array) -> Array:
+    """``B L⁻ᵀ``, by substitution."""
+    return lax.linalg.triangular_solve(lower, B.T, left_side=True, lower=True).T
+
+
+def _inverse_transpose(lower: Array) -> Array:
+    def invert(block: Array) -> Array:
+        return unbatched(_lapack_divided)(jnp.eye(len(block), dtype=block.dtype), block)
+
+    if len(lower) <= 256 or not on_cpu():
+        return invert(lower)
+    half = len(lower) // 2
+    first, second = invert(lower[:half, :half]), invert(lower[half:, half:])
+    corner = -matmul(matmul(first, lower[half:, :half].T), second)
+    return jnp.block([[first, corner], [jnp.zeros_like(corner.T), second]])
 
 
 def inverse_factor(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     """``L⁻ᵀ`` for a small positive definite matrix, or NaN for another."""
-    invert = unbatched(_lapack_inverse_factor)
-    if len(matrix) <= 256 or not on_cpu():
-        return invert(matrix)
-    half = len(matrix) // 2
-    first = invert(matrix[:half, :half])
-    below = matmul(matrix[half:, :half], first)
-    second = invert(matrix[half:, half:] - matmul(below, below.T))
-    corner = -matmul(matmul(first, below.T), second)
-    return jnp.block([[first, corner], [jnp.zeros_like(below), second]])
+    return _inverse_transpose(unbatched(_lapack_factor)(matrix))
 
 
 def _times_upper(B: Array, upper: Array) -> Array:
@@ -69,14 +77,35 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
         return _subtract(L[slot(i, j)], 0, j, lambda k: matmul(L[slot(i, k)], L[slot(j, k)].T))
 
     def column(j: Array, L: Tiles) -> Tiles:
-        pivot = inverse_factor(remainder(L, j, j) + jnp.diag(noise[j]))
+        block = remainder(L, j, j) + jnp.diag(noise[j])
+        lower = unbatched(_lapack_factor)(block)
+        pivot = _inverse_transpose(lower)
+        # A product with the inverse is faster than substitution, but tiny pivots make it unstable.
+        is_invertible = (
+            jnp.diag(lower) ** 2 > jnp.finfo(L.dtype).eps ** 0.5 * jnp.diag(block)
+        ).all()
 
         def below(i: Array, L: Tiles) -> Tiles:
-            return L.at[slot(i, j)].set(_times_upper(remainder(L, i, j), pivot))
+            tile = lax.cond(
+                is_invertible,
+                lambda B: _times_upper(B, pivot),
+                lambda B: unbatched(_lapack_divided)(B, lower),
+                remainder(L, i, j),
+            )
+            return L.at[slot(i, j)].set(tile)
 
         return _loop(j + 1, count, below, L.at[slot(j, j)].set(pivot))
 
     return _loop(0, count, column, tiles)
+
+
+def dense_factor(L: np.ndarray) -> np.ndarray:
+    """The matrix L, from the concrete tiles that `factorise` gave."""
+    count, width = per_side(L), L.shape[1]  # type: ignore[arg-type]
+    matrix = np.zeros((count, width, count, width), L.dtype)
+    for tile, i, j in zip(L, *positions(count), strict=True):
+        matrix[i, :, j] = np.linalg.inv(tile).T if i == j else tile
+    return matrix.reshape(count * width, -1)
 
 
 def forward(L: Tiles, parts: Float[Array, "parts t m"], count: Numbers = None) -> Array:

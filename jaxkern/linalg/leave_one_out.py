@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.linalg import cholesky
+from jaxkern.linalg.products import cancellation
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split
 from jaxkern.precision import matmul
@@ -25,7 +26,7 @@ _PROBES = 128
 def loo_residuals(
     system: System, Y: Float[Array, "n t"], *, intercept: bool, sketch: bool
 ) -> Float[Array, "n t"]:
-    """The residuals, or NaN if rounding could spoil them.
+    """The residuals, or NaN if rounding could spoil the predictions.
 
     Args:
         sketch: Estimate the derivative of that diagonal from a few probes. The residuals stay
@@ -37,9 +38,9 @@ def loo_residuals(
         residual, precision = _sketched(system, tiles, Y, intercept)
     else:
         residual, precision = _exact(tiles, system.noise, Y, intercept)
-    # Rounding K perturbs it by about eps √n in norm, which the inverse magnifies.
-    condition = jnp.abs(precision * system.kernel.gram_diagonal(system.X)).max()
-    return unless_failed(residual, is_accurate(len(Y) ** 0.5 / 2 * condition, Y.dtype))
+    coef, scale = residual * precision[:, None], jnp.sqrt((Y * Y).mean(0))
+    magnified = cancellation(*lax.stop_gradient((system.X, coef, scale)), system.kernel)
+    return unless_failed(residual, is_accurate(magnified, Y.dtype))
 
 
 def _sketched(system: System, tiles: Tiles, Y: Array, intercept: bool) -> tuple[Array, Array]:

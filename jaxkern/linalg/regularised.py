@@ -40,6 +40,12 @@ class System(NamedTuple):
         noise = unit / (weight / heaviest / (alpha / heaviest / unit + tiny) + tiny)
         return cls(kernel, X, unless_failed(noise, (weight >= 0) & (alpha >= 0)))
 
+    @classmethod
+    def padded(cls, kernel: Kernel, X: Array, noise: Array) -> "System":
+        """The matrix in which the rows past the end of `noise` have weight zero."""
+        level = largest_diagonal(kernel, X) / float(jnp.finfo(X.dtype).eps) ** 2
+        return cls(kernel, X, jnp.concatenate([noise, jnp.full(len(X) - len(noise), level)]))
+
     def times(self, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
         return kernel_product(self.kernel, self.X, self.X, V) + self.noise[:, None] * V
 
@@ -128,12 +134,23 @@ def largest_entries(V: Float[Array, "n t"]) -> Float[Array, " t"]:
 
 
 def implicit(
-    times: Operator, solve: Callable[[Array], tuple[Array, T]], B: Array
+    times: Operator,
+    solve: Callable[[Array], tuple[Array, T]],
+    B: Array,
+    is_sound: Callable[[T], Array] | None = None,
 ) -> tuple[Array, T]:
-    """`solve(B)`, with the derivatives of ``times(x) = B``. Its outcome must hold only floats."""
+    """`solve(B)`, with the derivatives of ``times(x) = B``. Its outcome must hold only floats.
+
+    Args:
+        is_sound: Judges the outcome of a derivative's solve, which no `info` will report.
+    """
+
+    def solve_tangent(_: Operator, R: Array) -> Array:
+        x, outcome = solve(R)
+        return x if is_sound is None else unless_failed(x, is_sound(outcome))
 
     def tangent_solve(linearised: Operator, R: Array) -> Array:
-        return lax.custom_linear_solve(linearised, R, lambda _, R: solve(R)[0], symmetric=True)
+        return lax.custom_linear_solve(linearised, R, solve_tangent, symmetric=True)
 
     # Here, unlike in `custom_linear_solve`, the outcome is always that of the primal solve.
     x, outcome = lax.custom_root(
@@ -142,43 +159,59 @@ def implicit(
     return x, lax.stop_gradient(outcome)
 
 
+class _Progress(NamedTuple):
+    """The relative sizes of the last two corrections, and of the residual that the last was for."""
+
+    steps: Array
+    size: Array
+    size_before: Array
+    misfit: Array
+
+
 def _refined(
     times: Operator, approximate: Operator, B: Array, dtype: Any, probes: bool = False
 ) -> tuple[Array, Info]:
     """Iterative refinement of a solver that works in `dtype`, with implicit derivatives.
 
     The first correction measures that solver's error. Corrections go on until the error has
-    shrunk by the ratio of the two precisions, so one is enough when they are equal.
+    shrunk by the ratio of the two precisions, so one is enough when they are equal. They then
+    need not converge: a solution with a small residual is exact for targets that are that close,
+    and so predicts well, however uncertain its coefficients are.
 
     Args:
         probes: Measure the error on a mixture of the columns, and correct them only if it matters.
     """
     enough = float(jnp.finfo(B.dtype).eps) / float(jnp.finfo(dtype).eps)
 
-    def solve(B: Array) -> tuple[Array, tuple[Array, Array]]:
-        def correct(state: Any) -> Any:
-            x, steps, size, _ = state
-            step = approximate(lax.cond(steps == 0, lambda: B, lambda: B - times(x)))
+    def solve(B: Array) -> tuple[Array, _Progress]:
+        def correct(state: tuple[Array, _Progress]) -> tuple[Array, _Progress]:
+            x, last = state
+            residual = lax.cond(last.steps == 0, lambda: B, lambda: B - times(x))
+            step = approximate(residual)
             change = jnp.abs(step) / largest_entries(x + step)[None]
-            return x + step, steps + 1, jnp.where(jnp.isfinite(change), change, jnp.inf).max(), size
+            size = jnp.where(jnp.isfinite(change), change, jnp.inf).max()
+            misfit = (jnp.abs(residual) / largest_entries(B)[None]).max() if enough == 1 else size
+            return x + step, _Progress(last.steps + 1, size, last.size, misfit)
 
-        def improving(state: tuple[Array, ...]) -> Array:
-            _, steps, size, before = state
+        def improving(state: tuple[Array, _Progress]) -> Array:
+            steps, size, before, misfit = state[1]
+            if enough == 1:
+                return (steps < 2) | ((steps < 4) & (misfit > MAX_ROUNDING_ERROR))
             return (steps < 2) | ((size > enough) & (size < before / 10))
 
         zero = jnp.zeros((), B.dtype)
-        start = jnp.zeros_like(B), zero, zero, zero
+        start = jnp.zeros_like(B), _Progress(zero, zero, zero, zero)
         if probes:
             x, signs = approximate(B), np.random.RandomState(0).choice([-1, 1], B.shape[1])
             mixture = (signs.astype(B.dtype) / largest_entries(x))[:, None]
             error = jnp.abs(approximate(matmul(B, mixture) - times(matmul(x, mixture)))).max()
-            start = x, zero + 1 + (error <= jnp.finfo(B.dtype).eps ** 0.7), error, zero
-        x, steps, size, _ = lax.while_loop(improving, correct, start)
-        return x, (steps, size)
+            steps = zero + 1 + (error <= jnp.finfo(B.dtype).eps ** 0.7)
+            start = x, _Progress(steps, error, zero, zero)
+        return lax.while_loop(improving, correct, start)
 
-    x, (steps, size) = implicit(times, solve, B)
+    x, (steps, size, _, misfit) = implicit(times, solve, B)
     status = jnp.select(
-        [jnp.isinf(size), size > min(enough, MAX_ROUNDING_ERROR)],
+        [jnp.isinf(size), jnp.minimum(size, misfit) > min(enough, MAX_ROUNDING_ERROR)],
         [Status.NOT_POSITIVE_DEFINITE.value, Status.ILL_CONDITIONED.value],
         Status.OK.value,
     )

@@ -1,7 +1,8 @@
 """The fitted form of every model: a weighted sum of kernels on centres."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,14 +10,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxkern.boundary import Precise, precise_method
 from jaxkern.dispatch import compiled
 from jaxkern.hardware import make_room_for_code, size_class
 from jaxkern.hyperparameters import cast
-from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
+from jaxkern.inputs import as_rows, column_names, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation, kernel_product
-from jaxkern.precision import Numbers, as_numpy, is_tracing, on_host, precise_method
-from jaxkern.printing import Readable
+from jaxkern.precision import Numbers, as_numpy, is_tracing, on_host
 from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
 
 # Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
@@ -24,13 +25,14 @@ _CHUNK = 8192
 _SLIGHT_FLOPS = 1.5e8
 
 
-class Expansion(Readable):
+class Expansion(Precise):
     """``f(x) = Σᵢ coef[i] kernel(x, centers[i]) + intercept``.
 
     Attributes:
         info: How the solve ended.
         cancellation: How much larger the terms of the sum are than its result. Rounding
             errors are magnified by this factor.
+        feature_names: The columns of X, if it was a DataFrame. Queries that are one must match.
     """
 
     kernel: Kernel
@@ -39,6 +41,18 @@ class Expansion(Readable):
     intercept: Numbers
     info: Info
     cancellation: Numbers = eqx.field(repr=False)
+    feature_names: tuple[str, ...] | None = eqx.field(
+        default=None, static=True, kw_only=True, repr=False
+    )
+
+    @property
+    def is_double(self) -> bool:
+        return bool(self.coef.dtype == np.float64)
+
+    def with_columns_of(self, X: Any) -> Self:
+        """The fit, which will expect the columns of X if that is a DataFrame."""
+        names = column_names(X)
+        return self if names is None else dataclasses.replace(self, feature_names=names)
 
     @precise_method
     def predict(self, X: Numbers) -> Numbers:
@@ -47,6 +61,7 @@ class Expansion(Readable):
 
     def evaluate(self, X: Numbers) -> Numbers:
         """Checked values of f, for a caller that is inside `keeps_precision`."""
+        require_columns(X, self.feature_names)
         return kernel_sum(
             self.kernel, self.centers, self.coef, self.intercept, self.cancellation, X
         )
@@ -74,16 +89,21 @@ def kernel_sum(
         size = size_class(len(centers))
     terms = pad_rows(centers, size), pad_rows(coef, size, 0), intercept, magnified
     values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X)
-    if not np.isfinite(values).all():
-        if not np.isfinite(coef).all():
-            raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
-        if is_accurate(magnified, X.dtype):
-            raise KernelOverflowError.of(kernel, X.dtype)
-        raise SolveError(
-            f"Rounding in {X.dtype} would swamp this prediction, whose terms are "
-            f"{magnified:.0e} times their sum. Scale X, or regularise more."
-        )
-    return values
+    return checked_values(values, kernel, coef, magnified)
+
+
+def checked_values(values: Numbers, kernel: Kernel, coef: Numbers, magnified: Numbers) -> Numbers:
+    """A fit's predictions, or if they are concrete and not finite, an error with the cause."""
+    if is_tracing() or np.isfinite(values).all():
+        return values
+    if not np.isfinite(coef).all():
+        raise SolveError("This fit failed under tracing, and cannot predict. See its info.")
+    if is_accurate(magnified, values.dtype):
+        raise KernelOverflowError.of(kernel, values.dtype)
+    raise SolveError(
+        f"Rounding in {values.dtype} would swamp this prediction, whose terms are "
+        f"{magnified:.0e} times their sum. Scale X, or regularise more."
+    )
 
 
 class Terms(NamedTuple):
@@ -143,12 +163,14 @@ def in_chunks(function: Callable[[Numbers], Numbers], X: Numbers) -> Numbers:
     if is_tracing():
         return function(X)
     make_room_for_code()
-    for start in range(0, len(X), _CHUNK):
-        chunk = X[start : start + _CHUNK]
-        found = as_numpy(function(pad_rows(chunk, size_class(len(chunk)) if len(chunk) > 1 else 1)))
+    # Equal chunks share one program.
+    size = size_class(-(-len(X) // -(-len(X) // _CHUNK))) if len(X) > 1 else 1
+    for start in range(0, len(X), size):
+        chunk = X[start : start + size]
+        found = as_numpy(function(pad_rows(chunk, size)))
         if start == 0:
             values = np.empty((len(X), *found.shape[1:]), found.dtype)
-        values[start : start + _CHUNK] = found[: len(chunk)]
+        values[start : start + size] = found[: len(chunk)]
     return values
 
 

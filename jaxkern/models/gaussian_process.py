@@ -3,13 +3,13 @@
 import dataclasses
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.boundary import precise_method
 from jaxkern.dispatch import compiled
 from jaxkern.hardware import size_class
 from jaxkern.hyperparameters import (
@@ -23,29 +23,27 @@ from jaxkern.hyperparameters import (
     require_positive,
     require_row_values,
 )
-from jaxkern.inputs import as_dataset, as_rows, in_one_dtype, pad_rows
+from jaxkern.inputs import as_dataset, column_names, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
-from jaxkern.linalg.devices import map_blocks
 from jaxkern.linalg.leave_one_out import loo_residuals
 from jaxkern.linalg.likelihood import gaussian_terms
 from jaxkern.linalg.regularised import System, largest_diagonal
 from jaxkern.linalg.tiles import diagonal
-from jaxkern.models.expansion import Expansion, Terms, in_chunks
+from jaxkern.models.expansion import Terms
+from jaxkern.models.posterior import Posterior
 from jaxkern.models.solvers import (
     CG,
     Cholesky,
     diagnose,
     exact_solver,
     least_noise,
-    require_count,
     require_matrices,
     warn_if_unfinished,
 )
-from jaxkern.precision import Numbers, as_numpy, is_tracing, matmul, on_host, precise_method
-from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
+from jaxkern.precision import Numbers, is_tracing, on_host
+from jaxkern.status import unless_failed
 
-_QUERY_BLOCK = 1024
 _FEWER_ROWS = "Use fewer rows."
 
 
@@ -77,10 +75,10 @@ class GaussianProcess(Tunable):
             raise TypeError(f"solver must be None, Cholesky() or CG(), not {self.solver!r}.")
 
     @precise_method
-    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> "Posterior":
+    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Posterior:
         """Condition on the data. A failure raises `SolveError`, or gives NaN if traced."""
         check_values(self)
-        X, y, weight = as_dataset(X, y, sample_weight)
+        names, (X, y, weight) = column_names(X), as_dataset(X, y, sample_weight)
         require_row_values(self, len(X))
         solver, size = exact_solver(self.solver, X), size_class(len(X))
         padded = pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0)
@@ -93,38 +91,52 @@ class GaussianProcess(Tunable):
                 noise, amplitude = float(np.min(self.noise)), float(self.amplitude)
                 raise diagnose(self.kernel, X, weight, "noise", noise, amplitude)
             warn_if_unfinished(terms.info, stacklevel=4)
-        rest = self.amplitude, self.noise, row_noise, factor, solver
-        return Posterior(self.kernel, X.copy(), *terms.leading(len(X)), *rest)
+        return Posterior(
+            self.kernel,
+            X.copy(),
+            *terms.leading(len(X)),
+            amplitude=self.amplitude,
+            noise=self.noise,
+            row_noise=row_noise[: len(X)],
+            solver=solver,
+            factor=factor,
+            feature_names=names,
+        )
 
-    def negative_log_likelihood(self, X: Array, y: Array, weight: Array) -> Array:
-        """Of the rows of positive weight, which are padded to a size class."""
+    def negative_log_likelihood(
+        self, X: Array, y: Array, weight: Array, cautious: bool = False
+    ) -> Array:
+        """Of the rows of positive weight, which are padded to a size class.
+
+        Args:
+            cautious: Add a barrier before the point where only luck lets the matrix be factorised.
+                A search must not end there, since the fit that follows rounds differently.
+        """
         require_matrices(2.5, X, _FEWER_ROWS)
         system, centred, used = self._system(X, weight), self._centred(y), weight > 0
-        terms = gaussian_terms(system, used[:, None] * centred, used)
-        return self._density(X, used, centred.shape[1], *terms)
+        quadratic, log_determinant, pivots = gaussian_terms(system, used[:, None] * centred, used)
+        errors = _pivot_errors(self.kernel, X, pivots)
+        value = self._density(used, centred.shape[1], quadratic, log_determinant, errors)
+        return value + _barrier(system.noise.min(), errors.max(), used.sum()) if cautious else value
 
-    def fitted_loss(self, fit: "Posterior", y: np.ndarray) -> float:
+    def fitted_loss(self, fit: Posterior, y: np.ndarray) -> float:
         """`marginal_loss` with unit weights, from the factor of this model's dense fit to y."""
-        size = len(fit.row_noise)
+        size = size_class(len(y))
         X, coef, y = pad_rows(fit.centers, size), pad_rows(fit.coef, size, 0), pad_rows(y, size)
         used = np.arange(size) < len(fit.coef)
         return float(_fitted_loss(self, X, y, used, coef, diagonal(fit.factor)))
 
     def _density(
-        self,
-        X: Array,
-        used: Array,
-        targets: int,
-        quadratic: Array,
-        log_determinant: Array,
-        pivots: Array,
+        self, used: Array, targets: int, quadratic: Array, log_determinant: Array, errors: Array
     ) -> Array:
-        amplitude = scalar("amplitude", self.amplitude)
-        normaliser = log_determinant + used.sum() * jnp.log(2 * jnp.pi * amplitude)
-        # Each pivot is what is left of a diagonal entry after subtractions.
-        magnified = lax.stop_gradient(jnp.abs(self.kernel.gram_diagonal(X) / pivots).max())
-        value = (quadratic / amplitude + targets * normaliser) / 2
-        return unless_failed(value, is_accurate(magnified, X.dtype))
+        """The loss, or NaN if the relative `errors` of the pivots leave it no sound digit."""
+        amplitude, rows = scalar("amplitude", self.amplitude), used.sum()
+        misfit = quadratic / amplitude
+        value = (misfit + targets * (log_determinant + rows * jnp.log(2 * jnp.pi * amplitude))) / 2
+        # A pivot divides its row's share of the misfit, and adds its logarithm for each target.
+        terms = (misfit + targets * rows) / 2
+        error = terms * errors.sum() / rows
+        return unless_failed(value, error <= 0.1 * jnp.maximum(jnp.abs(value), terms))
 
     def leave_one_out(self, X: Array, y: Array, weight: Array, sketch: bool = False) -> Array:
         """Each row's posterior mean given all others, on rows padded to a size class."""
@@ -141,8 +153,8 @@ class GaussianProcess(Tunable):
         }
 
     def calibrated(
-        self, fit: "Posterior", y: np.ndarray, weight: np.ndarray, pinned: set[str]
-    ) -> tuple["GaussianProcess", "Posterior"]:
+        self, fit: Posterior, y: np.ndarray, weight: np.ndarray, pinned: set[str]
+    ) -> tuple["GaussianProcess", Posterior]:
         """The model and its fit, at the likeliest common scale of amplitude and noise.
 
         Held-out means cannot tell that scale. It stays if the name of either is `pinned`.
@@ -175,6 +187,21 @@ def target_variance(y: np.ndarray) -> float:
     return float(np.var(y - y[:1], 0, dtype=float).mean()) or 1e-12 * float(np.mean(y**2.0)) or 1.0
 
 
+def _pivot_errors(kernel: Kernel, X: Array, pivots: Array) -> Array:
+    """Each pivot is what is left of a diagonal entry after subtractions, and has its rounding."""
+    return lax.stop_gradient(jnp.finfo(X.dtype).eps * jnp.abs(kernel.gram_diagonal(X) / pivots))
+
+
+def _barrier(noise: Array, pivot_error: Array, rows: Array) -> Array:
+    """Zero until rounding, which perturbs the matrix by about ε √n, is half of its least pivot.
+
+    That pivot is then little more than the noise, and so has its slope.
+    """
+    slope = jnp.log(lax.stop_gradient(noise) / noise)
+    excess = jnp.log(2 * rows**0.5 * pivot_error) + slope
+    return (30 * rows * jnp.maximum(excess, 0) ** 2).astype(noise.dtype)
+
+
 def _condition(
     model: GaussianProcess, solver: Cholesky | CG, X: Array, y: Array, weight: Array
 ) -> tuple[Terms, Array, Any]:
@@ -182,9 +209,6 @@ def _condition(
     system, centred = model._system(X, weight), model._centred(y)
     factor = solver.factorise(system, X.dtype)
     coef, info = solver.solve(system, factor, centred)
-    # With almost no noise the coefficients are ill-determined, though the predictions are not.
-    status = jnp.where(info.status == Status.ILL_CONDITIONED.value, Status.OK.value, info.status)
-    info = Info(status, info.steps, info.residual)
     intercept = jnp.broadcast_to(model.mean.reshape(-1), coef.shape[1:])
     terms = Terms.checked(model.kernel, X, weight > 0, coef, intercept, info, centred, weight)
     return terms.shaped(y), system.noise, factor
@@ -197,107 +221,5 @@ def _fitted_loss(
     model = cast(model, X.dtype)
     pivots = largest_diagonal(model.kernel, X) / inverse_roots**2
     quadratic = (coef.reshape(len(y), -1) * model._centred(y)).sum()
-    return model._density(X, used, y[0].size, quadratic, (used * jnp.log(pivots)).sum(), pivots)
-
-
-class Posterior(Expansion):
-    """A fitted `GaussianProcess`. `predict` gives its mean.
-
-    Attributes:
-        row_noise, factor, solver: The padded training system, ready for more solves.
-    """
-
-    amplitude: Numbers
-    noise: Numbers
-    row_noise: Numbers = eqx.field(repr=False)
-    factor: Any = eqx.field(repr=False)
-    solver: Cholesky | CG = eqx.field(repr=False)
-
-    @precise_method
-    def variance(self, X: Numbers, noise: bool = False) -> Numbers:
-        """The variance of f on each row of X, or with `noise` that of a new observation."""
-        X, extra = self._queries(X), self._noise(noise)
-        found = in_chunks(lambda rows: self.solver.run(_variance, self, rows, is_tracing()), X)
-        return self._finite(found + extra.astype(X.dtype))
-
-    @precise_method
-    def covariance(self, X: Numbers, noise: bool = False) -> Numbers:
-        """The covariance matrix of f on the rows of X, or with `noise` of new observations."""
-        X = self._queries(X)
-        require_matrices(4, X, "Use fewer rows, or the variance alone.")
-        return self._finite(self.solver.run(_covariance, self, X, self._noise(noise)))
-
-    @precise_method
-    def sample(self, X: Numbers, key: Any = 0, n_samples: int = 1, noise: bool = False) -> Numbers:
-        """Joint draws on the rows of X, with a leading axis for the draw.
-
-        Args:
-            key: A JAX random key, or a seed.
-        """
-        require_count("n_samples", n_samples)
-        key = jax.random.key(key) if isinstance(key, int | np.integer) else key
-        return _draw(key, self.predict(X), self.covariance(X, noise), n_samples)
-
-    def _queries(self, X: Numbers) -> Numbers:
-        return in_one_dtype(self.centers, as_rows(X, "X", self.centers.shape[1]))[1]
-
-    def _noise(self, wanted: bool) -> Numbers:
-        if wanted and np.ndim(self.noise):
-            raise ValueError("The noise was given row by row, so a new row's is not known.")
-        return self.noise if wanted else np.zeros(())
-
-    def _finite(self, values: Numbers) -> Numbers:
-        if not is_tracing() and not np.isfinite(as_numpy(values)).all():
-            if isinstance(self.solver, CG):
-                raise SolveError("CG did not converge on these rows. Raise its tol or max_steps.")
-            raise KernelOverflowError.of(self.kernel, values.dtype)
-        return values
-
-    def _solved(self, cross: Float[Array, "n q"]) -> Float[Array, "n q"]:
-        if isinstance(self.solver, Cholesky):
-            return self._system(cross.dtype).substitute(self.factor.astype(cross.dtype), cross)
-        solution, info = self.solver.solve(self._system(cross.dtype), self.factor, cross)
-        return unless_failed(solution, info.ok)
-
-    def _system(self, dtype: Any) -> System:
-        centers = pad_rows(self.centers, len(self.row_noise))
-        return System(cast(self.kernel, dtype), centers.astype(dtype), self.row_noise.astype(dtype))
-
-    def _scaled(self, values: Array) -> Array:
-        is_valid = self.info.is_usable & is_accurate(self.cancellation, values.dtype)
-        return unless_failed(jnp.asarray(self.amplitude, values.dtype) * values, is_valid)
-
-
-def _variance(fit: Posterior, X: Array, differentiable: bool) -> Array:
-    @eqx.filter_checkpoint
-    def block(fit: Posterior, rows: Array) -> Array:
-        system = fit._system(rows.dtype)
-        if differentiable or isinstance(fit.solver, CG):
-            cross = system.kernel.gram(rows, system.X).T
-            explained = (cross * fit._solved(cross)).sum(0)
-        else:
-            explained = system.explained(fit.factor.astype(rows.dtype), rows)
-        return jnp.maximum(system.kernel.gram_diagonal(rows) - explained, 0)
-
-    return fit._scaled(
-        map_blocks(block, fit, _QUERY_BLOCK if isinstance(fit.solver, Cholesky) else 64, X)
-    )
-
-
-def _covariance(fit: Posterior, X: Array, noise: Array) -> Array:
-    system = fit._system(X.dtype)
-    cross = system.kernel.gram(system.X, X)
-    matrix = system.kernel.gram(X, X) - matmul(cross.T, fit._solved(cross))
-    matrix = fit._scaled(matrix + matrix.T) / 2
-    diagonal = jnp.maximum(jnp.diag(matrix), 0) + jnp.asarray(noise, X.dtype)
-    return jnp.fill_diagonal(matrix, diagonal, inplace=False)
-
-
-@eqx.filter_jit
-def _draw(key: Array, mean: Array, covariance: Array, count: int) -> Array:
-    # The least jitter that makes a singular covariance definite, in spite of its rounding.
-    spectrum, limits = jnp.linalg.eigvalsh(lax.stop_gradient(covariance)), jnp.finfo(mean.dtype)
-    jitter = 2 * jnp.maximum(-spectrum[0], 0) + 30 * limits.eps * spectrum[-1] + limits.tiny**0.5
-    root = jnp.linalg.cholesky(covariance + jitter * jnp.eye(len(mean), dtype=mean.dtype))
-    draws = matmul(root, jax.random.normal(key, (count, len(mean), mean[0].size), mean.dtype))
-    return mean[None] + draws.reshape(count, *mean.shape)
+    errors = _pivot_errors(model.kernel, X, pivots)
+    return model._density(used, y[0].size, quadratic, (used * jnp.log(pivots)).sum(), errors)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.hardware import require_memory, round_up, stream_rows
 from jaxkern.hyperparameters import data
-from jaxkern.inputs import as_rows, pad_rows
+from jaxkern.inputs import as_rows, column_names, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.devices import map_blocks
@@ -51,12 +51,13 @@ class Nystrom(Readable):
 
     n_centers: int = eqx.field(static=True)
     seed: int = eqx.field(static=True)
-    centers: Numbers = data()
+    centers: Numbers = data(default=None)
+    feature_names: tuple[str, ...] | None = eqx.field(default=None, static=True, repr=False)
 
     def __init__(self, n_centers: Any = None, *, seed: int = 0, centers: Numbers = None) -> None:
         self.centers = None if centers is None else as_rows(centers, "centers").copy()
         self.n_centers = n_centers if centers is None else len(self.centers)
-        self.seed = seed
+        self.seed, self.feature_names = seed, column_names(centers)
         require_count("n_centers", self.n_centers)
         if n_centers not in (None, self.n_centers):
             raise ValueError(f"n_centers is {n_centers}, but {self.n_centers} centers are given.")
@@ -69,6 +70,12 @@ class Nystrom(Readable):
             return Basis.of(kernel, *choose_centers(X, weight > 0, count, self.seed)), count
         centers = as_rows(self.centers, "centers", X.shape[1]).astype(X.dtype)
         return Basis.of(kernel, centers, np.ones(count, bool)), count
+
+
+def require_center_columns(solver: Any, X: Any) -> None:
+    """X must have the columns of the solver's centres, if both were given as DataFrames."""
+    if isinstance(solver, Nystrom):
+        require_columns(X, solver.feature_names)
 
 
 class _Sum(NamedTuple):

@@ -10,9 +10,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.boundary import precise_method
 from jaxkern.hardware import memory_limit, size_class
 from jaxkern.hyperparameters import Tunable, cast, check_values
-from jaxkern.inputs import as_rows, as_weights, in_one_dtype, pad_rows
+from jaxkern.inputs import as_rows, as_weights, column_names, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel, Linear
 from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg import tiles
@@ -21,9 +22,9 @@ from jaxkern.linalg.low_rank import Basis, Moments, moments
 from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.linalg.regularised import Operator
 from jaxkern.models.expansion import Expansion, Terms
-from jaxkern.models.nystrom import Nystrom
+from jaxkern.models.nystrom import Nystrom, require_center_columns
 from jaxkern.models.solvers import require_count, require_matrices
-from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host, precise_method
+from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host
 from jaxkern.status import (
     MAX_ROUNDING_ERROR,
     ConvergenceWarning,
@@ -58,14 +59,18 @@ class PCA(Tunable):
     def fit(self, X: Numbers, y: Numbers = None, sample_weight: Numbers = None) -> "Components":
         """Find the components of the rows of X, and ignore y."""
         check_values(self)
+        names = column_names(X)
+        require_center_columns(self.solver, X)
         [X] = in_one_dtype(as_rows(X))
         weight = as_weights(sample_weight, len(X), X.dtype)
         centers, found = (self._exact if self.solver is None else self._low_rank)(X, weight)
         if not is_tracing():
             centers, found = on_host((centers, found))
+            if self._has_lost_digits(found, X):
+                return self._from_singular_values(X, weight, len(found.values), names)
             self._report(found.terms.info, X.dtype)
         terms, vectors = found.terms.leading(len(centers)), found.vectors[: len(centers)]
-        return Components(self.kernel, centers, *terms, found.values, vectors)
+        return Components(self.kernel, centers, *terms, found.values, vectors, feature_names=names)
 
     def _exact(self, X: Numbers, weight: Numbers) -> tuple[Numbers, "_Found"]:
         count, size = min(self.n_components, len(X)), size_class(len(X))
@@ -84,6 +89,29 @@ class PCA(Tunable):
         basis, size = self.solver.basis(cast(self.kernel, X.dtype), X, weight)  # type: ignore[union-attr]
         sums = moments(basis, X, X[:, :0], weight, centred=True)
         return basis.centers[:size], _decompose_features(basis, sums, min(self.n_components, size))
+
+    def _has_lost_digits(self, found: "_Found", X: np.ndarray) -> bool:
+        """Whether a linear kernel, which squares the columns' scales, hid a real component."""
+        if type(self.kernel) is not Linear or self.solver is not None:
+            return False
+        smallest = found.values[: min(X.shape[1], len(X) - 1)].min(initial=np.inf)
+        return bool(smallest < np.finfo(X.dtype).eps ** 0.5 * found.values[0])
+
+    def _from_singular_values(
+        self, X: np.ndarray, weight: np.ndarray, count: int, names: tuple[str, ...] | None
+    ) -> "Components":
+        """The linear kernel's components, as an expansion whose centres are their axes."""
+        origin = np.average(X, 0, weight)
+        vectors, lengths, axes = np.linalg.svd(np.sqrt(weight)[:, None] * (X - origin), False)
+        rounding = max(X.shape) * np.finfo(X.dtype).eps * lengths[0]
+        # Each column of `chosen` picks an axis with its sign, or none past the rank.
+        largest = np.take_along_axis(vectors, np.abs(vectors).argmax(0)[None], 0)
+        signs = np.sign(largest.T) * (lengths > rounding)[:, None]
+        chosen = signs * np.eye(len(axes), count, dtype=X.dtype)
+        info = Info(np.int32(Status.OK), np.int32(1), X.dtype.type(0))
+        terms = Terms(chosen, -origin @ axes.T @ chosen, info, X.dtype.type(1))
+        values = lengths**2 @ chosen**2
+        return Components(self.kernel, axes, *terms, values, vectors @ chosen, feature_names=names)
 
     def _report(self, info: Info, dtype: np.dtype) -> None:
         if info.status == Status.ILL_CONDITIONED:
@@ -104,12 +132,13 @@ class PCA(Tunable):
 
 
 class Components(Expansion):
-    """A fitted `PCA`. Each component's sign makes its largest score on the centres positive.
+    """A fitted `PCA`. Each component's sign makes its eigenvector's largest entry positive.
 
     Attributes:
         eigenvalues: Of the centred Gram matrix, in descending order: each is the sum of a
             component's squared scores. Those within rounding of zero are zero, as are their scores.
-        eigenvectors: The centres' scores over the square roots of the eigenvalues.
+        eigenvectors: The scores of the training rows, or of `Nystrom`'s centres, over the square
+            roots of the eigenvalues.
     """
 
     eigenvalues: Numbers

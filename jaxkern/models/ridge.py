@@ -4,22 +4,32 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxkern.boundary import precise_method
 from jaxkern.hardware import make_room_for_code, memory_limit, on_cpu, size_class
 from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_dataset, pad_rows
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
 from jaxkern.linalg.leave_one_out import loo_residuals
+from jaxkern.linalg.primal import Primal
 from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.linalg.regularised import System, as_columns, as_folds
 from jaxkern.linalg.tiles import is_slow, stored
 from jaxkern.models.expansion import Expansion, Terms
-from jaxkern.models.nystrom import Nystrom, Regression
+from jaxkern.models.nystrom import Nystrom, Regression, require_center_columns
+from jaxkern.models.primal import (
+    PrimalFit,
+    fit_minimum_norm,
+    fit_primal,
+    has_few_features,
+    is_narrow,
+)
 from jaxkern.models.solvers import (
     CG,
     Cholesky,
@@ -29,7 +39,7 @@ from jaxkern.models.solvers import (
     require_matrices,
     warn_if_unfinished,
 )
-from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host, precise_method
+from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, unless_failed
 
 _LOW_RANK = "Use fewer rows, or solver=Nystrom(n_centers)."
@@ -73,29 +83,34 @@ class Ridge(Tunable):
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Expansion:
         """Solve for the coefficients. A failure raises `SolveError`, or gives NaN if traced."""
         check_values(self)
-        return self.solve(*as_dataset(X, y, sample_weight))
+        require_center_columns(self.solver, X)
+        return self.solve(*as_dataset(X, y, sample_weight)).with_columns_of(X)
 
     def solve(self, X: Numbers, y: Numbers, weight: Numbers) -> Expansion:
         """The fit to checked arrays. Concrete ones need x64 on, and give NumPy arrays."""
-        if not is_tracing():
-            make_room_for_code()
-        if isinstance(self.solver, Nystrom):
-            centers, terms = self._fit_low_rank(X, y, weight, self.solver)
-        else:
-            centers, terms = self._fit_exact(X, y, weight, exact_solver(self.solver, X))
-        if not is_tracing():
-            centers, terms = on_host((centers, terms))
-            if not terms.info.is_usable:
-                raise diagnose(self.kernel, X, weight, "alpha", float(self.alpha))
-            warn_if_unfinished(terms.info, stacklevel=5)
-        return Expansion(self.kernel, centers, *terms.leading(len(centers)))
+        primal = self.kernel, self.alpha, self.fit_intercept, X, y, weight
+        if is_tracing():
+            return fit_primal(*primal) if self._is_primal(X) else self._fit_dual(X, y, weight)
+        make_room_for_code()
+        fit = fit_primal(*primal) if self._is_primal(X) else self._fit_dual(X, y, weight)
+        if self._has_lost_digits(fit, X, weight):
+            other = fit_primal(*primal)
+            fit = other if other.info.ok else fit
+        if not fit.info.is_usable:
+            raise diagnose(self.kernel, X, weight, "alpha", float(self.alpha))
+        warn_if_unfinished(fit.info, stacklevel=5)
+        return fit
 
     @precise_method
     def fit_least_squares(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Expansion:
         """The minimum-norm least-squares solution, for a system that `fit` refuses."""
-        X, y, weight = as_dataset(X, y, sample_weight)
-        require_matrices(6, X, "Raise alpha, so that the system can be solved.")
-        return Expansion(self.kernel, X.copy(), *on_host(_least_squares(self, X, y, weight)))
+        rows, y, weight = as_dataset(X, y, sample_weight)
+        if not is_tracing() and self.alpha == 0 and has_few_features(self.kernel, rows):
+            fit = fit_minimum_norm(self.kernel, self.fit_intercept, rows, y, weight)  # type: ignore[arg-type]
+            return fit.with_columns_of(X)
+        require_matrices(6, rows, "Raise alpha, so that the system can be solved.")
+        terms = on_host(_least_squares(self, rows, y, weight))
+        return Expansion(self.kernel, rows.copy(), *terms).with_columns_of(X)
 
     def leave_one_out(self, X: Array, y: Array, weight: Array, sketch: bool = False) -> Array:
         """Each row's prediction from the fit to all others, on rows padded to a size class.
@@ -109,12 +124,29 @@ class Ridge(Tunable):
             residual = fit.leave_one_out(X, centred, weight, intercept)
             return y - unless_failed(residual, fit.error <= MAX_ROUNDING_ERROR).reshape(y.shape)
         require_matrices(2.5, X, _LOW_RANK)
-        system = self._system(X, weight)
-        residual = loo_residuals(system, centred, intercept=intercept, sketch=sketch)
+
+        def from_dual() -> Array:
+            system = self._system(X, weight)
+            return loo_residuals(system, centred, intercept=intercept, sketch=sketch)
+
+        if not self._is_primal(X):
+            return y - from_dual().reshape(y.shape)
+        found = Primal.solve(X, centred, weight, scalar("alpha", self.alpha), intercept)
+        # A row that alone decides a slope leaves no digits here, and the dual does not mind it.
+        rest = 1 - found.leverage[:, None]
+        has_digits = rest.min() > jnp.finfo(X.dtype).eps ** 0.5
+        residual = lax.cond(has_digits, lambda: found.residuals / rest, from_dual)
         return y - residual.reshape(y.shape)
 
     def leave_out(self, X: Array, y: Array, weight: Array, folds: Int[Array, "k m"]) -> Array:
         """Each fold's predictions from the fit to all other rows, from one factorisation."""
+
+        def refit(rows: Array) -> Array:
+            fit = self.solve(X, y, jnp.asarray(weight).at[rows].set(0, mode="drop"))
+            return fit.evaluate(X.take(rows, 0, mode="clip"))
+
+        if self._is_primal(X):  # Each fold then costs less than the matrix would.
+            return lax.map(jax.checkpoint(refit), folds)
         require_matrices(2.5, X, _LOW_RANK)
         system = self._system(X, weight)
         coef, intercept, info = self._coefficients(
@@ -140,6 +172,30 @@ class Ridge(Tunable):
         anchor = xp.asarray(Y)[weight.argmax()]  # Makes the mean of a constant exact.
         mean = anchor + ((weight / weight.sum())[:, None] * (Y - anchor[None])).sum(0)
         return mean if xp is np else lax.stop_gradient(mean)
+
+    def _is_primal(self, X: Numbers) -> bool:
+        return self.is_dense and is_narrow(self.kernel, X)
+
+    def _has_lost_digits(self, fit: Expansion, X: np.ndarray, weight: np.ndarray) -> bool:
+        """Whether rounding spoiled a concrete fit that explicit features would give too."""
+        if isinstance(fit, PrimalFit) or not has_few_features(self.kernel, X):
+            return False
+        eps = np.finfo(X.dtype).eps
+        if not isinstance(self.solver, Nystrom):
+            return not (fit.info.ok and fit.cancellation**2 * eps < 1)
+        # Enough drawn centres span the features, but their jitter hides the smallest of them.
+        count = self.kernel.feature_count(X.shape[1])  # type: ignore[attr-defined]
+        spans = self.solver.centers is None and self.solver.n_centers >= count
+        return bool(spans and eps * weight.sum() * typical_value(self.kernel, X) > self.alpha)
+
+    def _fit_dual(self, X: Numbers, y: Numbers, weight: Numbers) -> Expansion:
+        if isinstance(self.solver, Nystrom):
+            centers, terms = self._fit_low_rank(X, y, weight, self.solver)
+        else:
+            centers, terms = self._fit_exact(X, y, weight, exact_solver(self.solver, X))
+        if not is_tracing():
+            centers, terms = on_host((centers, terms))
+        return Expansion(self.kernel, centers, *terms.leading(len(centers)))
 
     def _fit_exact(
         self, X: Numbers, y: Numbers, weight: Numbers, solver: Cholesky | CG
@@ -211,6 +267,10 @@ def _solve(
     coef, intercept, info = model._coefficients(
         lambda B: solver.solve(system, factor, B), Y, weight
     )
+    # With no ridge, coefficients that rounding decides mean that K is singular.
+    is_singular = (model.alpha.max() == 0) & (info.residual > MAX_ROUNDING_ERROR)
+    status = jnp.maximum(info.status, is_singular * Status.ILL_CONDITIONED.value)
+    info = Info(status, info.steps, info.residual)
     centred = Y - model._offset(Y, weight)[None]
     return Terms.checked(
         model.kernel, X, weight > 0, coef, intercept, info, centred, weight

@@ -20,7 +20,14 @@ from jaxkern.linalg.tiles import Tiles
 from jaxkern.precision import Numbers, is_tracing, without_derivatives
 from jaxkern.printing import Readable
 from jaxkern.progress import progress_bar
-from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, SolveError, Status
+from jaxkern.status import (
+    MAX_ROUNDING_ERROR,
+    ConvergenceWarning,
+    Info,
+    KernelOverflowError,
+    SolveError,
+    Status,
+)
 
 T = TypeVar("T")
 
@@ -87,9 +94,12 @@ class CG(Readable):
                 without_derivatives(system), factor, B, tol, self.max_steps, report
             )
 
+        def is_sound(outcome: tuple[Array, Array, Array]) -> Array:
+            return outcome[2] <= max(tol, MAX_ROUNDING_ERROR)
+
         with progress_bar("solving", " steps", False if is_tracing() else self.progress) as bar:
             x, (status, steps, size) = (
-                implicit(system.times, solve, B) if is_tracing() else solve(B)
+                implicit(system.times, solve, B, is_sound) if is_tracing() else solve(B)
             )
         return x, Info(status.astype(jnp.int32), steps.astype(jnp.int32), size)
 

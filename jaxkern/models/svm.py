@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import equinox as eqx
 import numpy as np
 
+from jaxkern.boundary import precise_method
 from jaxkern.hardware import dual_blocks
 from jaxkern.hyperparameters import Range, positive, require_positive
 from jaxkern.inputs import as_dataset, as_rows, as_targets, as_weights, in_one_dtype, pad_rows
@@ -13,7 +14,7 @@ from jaxkern.models.margin_loss import MarginLoss
 from jaxkern.models.pairs import Classes, codes, require_two_classes
 from jaxkern.models.support_vector import SupportVectorMachine
 from jaxkern.models.svm_fits import ClassifierFit, OneClassFit, SVMFit
-from jaxkern.precision import Numbers, is_traced, namespace, precise_method
+from jaxkern.precision import Numbers, is_traced, namespace
 from jaxkern.qp.problem import Dual
 from jaxkern.status import unless_failed
 
@@ -51,11 +52,12 @@ class SVMClassifier(SupportVectorMachine):
             warm_start: An earlier fit on the same rows, to start from.
             progress: Whether to show a bar. By default, on long fits in a terminal or notebook.
         """
-        [X] = in_one_dtype(as_rows(X))
-        y, weight = _vector(as_targets(y, len(X))), as_weights(sample_weight, len(X), X.dtype)
+        [rows] = in_one_dtype(as_rows(X))
+        y = _vector(as_targets(y, len(rows)))
+        weight = as_weights(sample_weight, len(rows), rows.dtype)
         if not is_traced((y, weight)):
             require_two_classes(y, weight)
-        return self._fit(X, y, weight, warm_start, progress)
+        return self._fit(rows, y, weight, warm_start, progress).with_columns_of(X)
 
     def layout(self, y: Numbers, fits: Any = (slice(None),)) -> Classes:
         return Classes.of(_vector(y), self.n_classes, fits)
@@ -123,7 +125,7 @@ class SVMRegressor(SupportVectorMachine):
         progress: bool | None = None,
     ) -> SVMFit:
         """Fit one target. The other arguments are as in `SVMClassifier.fit`."""
-        return self._fit(*as_dataset(X, y, sample_weight), warm_start, progress)
+        return self._fit(*as_dataset(X, y, sample_weight), warm_start, progress).with_columns_of(X)
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         spread = float(np.std(y)) or 1.0
@@ -169,9 +171,10 @@ class OneClass(SupportVectorMachine):
         progress: bool | None = None,
     ) -> OneClassFit:
         """Fit the rows of X, and ignore y. The rest is as in `SVMClassifier.fit`."""
-        [X] = in_one_dtype(as_rows(X))
-        weight = as_weights(sample_weight, len(X), X.dtype)
-        return self._fit(X, np.zeros(len(X), X.dtype), weight, warm_start, progress)
+        [rows] = in_one_dtype(as_rows(X))
+        weight = as_weights(sample_weight, len(rows), rows.dtype)
+        no_targets = np.zeros(len(rows), rows.dtype)
+        return self._fit(rows, no_targets, weight, warm_start, progress).with_columns_of(X)
 
     def _box(self) -> Numbers:
         return np.float32(1)

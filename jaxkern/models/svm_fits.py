@@ -5,14 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern.boundary import precise_method
 from jaxkern.hardware import round_up
 from jaxkern.hyperparameters import cast
-from jaxkern.inputs import as_rows, in_one_dtype, pad_rows
+from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import leading_product
 from jaxkern.models.expansion import Expansion, kernel_sum
 from jaxkern.models.pairs import pairs_of, votes
-from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host, precise_method
+from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.status import is_accurate, unless_failed
 
 
@@ -40,6 +41,7 @@ class SVMFit(Expansion):
         return self.coef
 
     def evaluate(self, X: Numbers) -> Numbers:
+        require_columns(X, self.feature_names)
         if not is_tracing():
             return support_sums(self.kernel, self.centers, self, X)
         if not is_traced(self.n_support):

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.dispatch import compiled, map_threads
+from jaxkern.dispatch import compiled
 from jaxkern.hardware import dual_blocks, is_one_block, make_room_for_code, round_up
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel
@@ -21,6 +21,7 @@ from jaxkern.qp.problem import Dual
 from jaxkern.qp.solver import advance
 from jaxkern.qp.state import RUNNING, Effort, State
 from jaxkern.status import Info, Status
+from jaxkern.threads import map_threads
 
 # About half a second, after which the host can show progress and notice Ctrl-C.
 _WORK_PER_CALL = 5e8
@@ -55,7 +56,7 @@ class Solution(NamedTuple):
 
 
 def _solution(kernel: Kernel, X: Array, dual: Dual, state: State) -> Solution:
-    a, f, info = state.a, state.f, Info(state.status, state.steps, state.gap)
+    a, f, info = dual.settled(state.a), state.f, Info(state.status, state.steps, state.gap)
     intercept = dual.intercept(a, f)
     # Outputs are as large as the targets, or for one class as the threshold.
     scale = jnp.maximum(dual.spread(), jnp.abs(intercept))
@@ -128,10 +129,7 @@ def solve_on_host(
 
     groups = _groups(duals, settings.per_fit)
     with progress_bar("fitting", " duals", show, len(duals.rows)) as bar:
-        try:
-            solutions = map_threads(solve, groups)
-        finally:
-            is_over.set()
+        solutions = map_threads(solve, groups, is_over)
 
     def joined(*parts: np.ndarray) -> np.ndarray:
         whole = np.zeros(duals.rows.shape[: parts[0].ndim], parts[0].dtype)

@@ -11,19 +11,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool
 
-from jaxkern.hyperparameters import hyperparameters
 from jaxkern.kernels import Kernel
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import Subset, leading_product
 from jaxkern.linalg.tiles import Tiles, positions, slot
 from jaxkern.qp.problem import Dual
+from jaxkern.sealing import sealed
 
 # With more free variables than this, their factor serves only as a preconditioner.
 _MOST_FACTORED = 4096
@@ -74,16 +73,12 @@ def differentiable(
 
         return lax.custom_linear_solve(linearised, right, solve, symmetric=True)
 
-    def known(_: Any, solution: tuple[Array, Array]) -> tuple[Array, Array]:
-        # JAX 0.10 forgets the rule for second derivatives inside a loop, and differentiates this
-        # instead. A zero of infinite slope then gives NaN, and not a plausible wrong number.
-        of_kernel = [found.value for found in hyperparameters(kernel).values()]
-        inputs = jax.tree.leaves(eqx.filter((of_kernel, X, dual), eqx.is_inexact_array))
-        total = sum((leaf - lax.stop_gradient(leaf)).sum() for leaf in inputs)
-        zero = jnp.sqrt(total).astype(a.dtype)
-        return solution[0] + zero, solution[1] + zero
+    def root(a: Array, b: Array) -> tuple[Array, Array]:
+        return lax.custom_root(conditions, (a, b), lambda _, known: known, tangent_solve)  # type: ignore[no-any-return]
 
-    values, b = lax.custom_root(conditions, (a, b), known, tangent_solve)
+    # Inside a loop, older versions of JAX would forget the root's rule for second derivatives.
+    forgets = jax.__version_info__ < (0, 12)
+    values, b = sealed(root, a, b, x64=jax.enable_x64.value) if forgets else root(a, b)
     whole = jnp.where(free, values, bounded)
     objective = (whole * (dual.linear - dual.epsilon * side - times(columns, whole) / 2)).sum()
     return whole, b, objective, matters

@@ -41,8 +41,13 @@ class Matrix(NamedTuple):
             return work(self.exact if is_exact else self.rough)
         return lax.cond(is_exact, lambda: work(self.exact), lambda: work(self.rough))
 
-    def roughness(self, size: Array) -> Array:
-        """The largest error of the rough view, on a sample of the first `size` rows."""
+    def roughness(self, size: Array) -> tuple[Array, Float[Array, " n"]]:
+        """The rough view's largest error on a sample of the first `size` rows, and its multiples.
+
+        A row that lies further out than all of the sample has larger errors, by its multiple.
+        """
         rows = jnp.arange(32) * size // 32
         exact, rough = (view.gram(view.left[rows], view.right[rows]) for view in self)
-        return (jnp.abs(exact - rough) + jnp.finfo(jnp.float32).eps * jnp.abs(exact)).max()
+        error = (jnp.abs(exact - rough) + jnp.finfo(jnp.float32).eps * jnp.abs(exact)).max()
+        magnitude = jnp.abs(self.rough.left * self.rough.right).sum(1)
+        return error, jnp.fmax(magnitude / magnitude[rows].max(), 1)

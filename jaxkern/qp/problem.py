@@ -44,6 +44,15 @@ class Dual(NamedTuple):
     def is_free(self, a: Array) -> Array:
         return (self.low < a) & (a < self.high) & (a != 0)
 
+    def settled(self, a: Array) -> Array:
+        """The variables, on their bounds if only the rounding of Σa keeps any of them free.
+
+        One such variable would fix the intercept at an end of its range, in place of the middle.
+        """
+        slack = 4 * jnp.finfo(a.dtype).eps * (jnp.abs(a) + jnp.abs(self.start)).sum()
+        bound = jnp.where(a > self.high / 2, self.high, jnp.where(a < self.low / 2, self.low, 0))
+        return jnp.where(jnp.abs(a - bound).max() <= slack, bound, a)
+
     def intercept(self, a: Array, f: Array) -> Array:
         """The mean slope of the free variables. With none, the middle of the optimal range."""
         (up, down), free = self.slopes(a, f), self.is_free(a)

@@ -46,10 +46,10 @@ def advance(
         return advance_whole(kernel, X, dual, state, tol, allowed)
 
     matrix, numbers = Matrix.of(kernel, X), jnp.arange(len(state.a), dtype=jnp.int32)
-    roughness, is_real = matrix.roughness(dual.size), numbers < dual.size
+    (roughness, remoteness), is_real = matrix.roughness(dual.size), numbers < dual.size
     diagonal = jnp.where(is_real, jnp.abs(kernel.gram_diagonal(X)), 0)
-    # Rounding error on a row grows with its length in feature space.
-    length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), 1)
+    # Rounding error on a row grows with its length in feature space, and in the space of X.
+    length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), remoteness)
     # A variable this large would magnify the rough view's error past what checks can mend.
     largest = 3 * jnp.maximum(tol, spread / 1000) / roughness
 

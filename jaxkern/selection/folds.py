@@ -131,41 +131,6 @@ def search_sample(strata: np.ndarray, splits: Splits | None, rows: float, seed: 
     return kept
 
 
-def find_copies(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """For each row, the first row that it is a copy of, which may be itself.
-
-    A copy in the training fold makes memorising look perfect. But a few settings that are each
-    repeated often are replicates: new data will repeat them too, so each row stands for itself.
-    """
-    if len(np.unique(_as_bytes(X))) ** 2 <= 5.5 * len(X):
-        return np.arange(len(X))
-    rows = _as_bytes(np.column_stack([X, y]))
-    _, first, which = np.unique(rows, return_index=True, return_inverse=True)
-    return first[which]
-
-
-def merge_copies(
-    X: np.ndarray, y: np.ndarray, weight: np.ndarray, copies: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """X, y and weights with one row for each set of `copies`, and where each given row went.
-
-    A row with the weight of all its copies gives the same fit, and holds them out together.
-    """
-    kept, place = np.unique(copies, return_inverse=True)
-    return X[kept], y[kept], np.bincount(place, weight).astype(weight.dtype), place
-
-
-def distinct_rows(X: np.ndarray) -> np.ndarray:
-    """The distinct rows, in an order that does not depend on the given one."""
-    return X[np.unique(_as_bytes(X), return_index=True)[1]]
-
-
-def _as_bytes(X: np.ndarray) -> np.ndarray:
-    """One opaque value a row, which sorts far faster than a row of numbers."""
-    X = np.ascontiguousarray(X + 0)  # Adding zero turns -0.0 into 0.0.
-    return X.view(np.dtype((np.void, X.shape[1] * X.itemsize))).ravel()
-
-
 def _group_numbers(groups: Any, rows: int) -> np.ndarray:
     groups = np.asarray(groups)
     if groups.shape not in ((rows,), (rows, 1)):

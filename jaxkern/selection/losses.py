@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern.boundary import keeps_precision
 from jaxkern.dispatch import compiled
 from jaxkern.hyperparameters import check_values
 from jaxkern.inputs import as_dataset, as_weights
-from jaxkern.precision import Numbers, is_traced, keeps_precision, on_host
+from jaxkern.models.nystrom import require_center_columns
+from jaxkern.precision import Numbers, is_traced, on_host
 from jaxkern.selection.folds import Splits, make_splits, strata_of
 from jaxkern.selection.objectives import Marginal, explain_failure
 from jaxkern.selection.validation import Loss, Validation
@@ -32,6 +34,13 @@ def _by_row(validation: Validation, predictions: Array) -> Array:
     counts = jax.ops.segment_sum(jnp.ones_like(flat), rows, size)
     means = jax.ops.segment_sum(flat, rows, size) / jnp.maximum(counts, 1)
     return jnp.where(counts > 0, means, jnp.nan).reshape(size, *predictions.shape[2:])
+
+
+def _dataset(
+    model: Any, X: Numbers, y: Numbers, sample_weight: Numbers
+) -> tuple[Numbers, Numbers, Numbers]:
+    require_center_columns(getattr(model, "solver", None), X)
+    return as_dataset(X, y, sample_weight)
 
 
 def _held_out(
@@ -71,7 +80,7 @@ def loo_loss(
         loss: `loss(y, prediction)` for one row, by default the squared error. Several values,
             one for each target, are averaged.
     """
-    dataset = as_dataset(X, y, sample_weight)
+    dataset = _dataset(model, X, y, sample_weight)
     return _held_out(model, dataset, loo_splits(model, len(dataset[0])), score_weight, loss)[0]
 
 
@@ -97,7 +106,7 @@ def cv_loss(
             or a list of (train, test) index arrays.
         groups: A label for each row. Rows with one label are held out together.
     """
-    dataset = as_dataset(X, y, sample_weight)
+    dataset = _dataset(model, X, y, sample_weight)
     splits = make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
     return _held_out(model, dataset, splits, score_weight, loss)[0]
 
@@ -105,7 +114,7 @@ def cv_loss(
 @keeps_precision
 def loo_predict(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None) -> Numbers:
     """Each row's prediction from the fit to all other rows."""
-    dataset = as_dataset(X, y, sample_weight)
+    dataset = _dataset(model, X, y, sample_weight)
     return _held_out(model, dataset, loo_splits(model, len(dataset[0])))[1]()
 
 
@@ -120,7 +129,7 @@ def cv_predict(
     sample_weight: Numbers = None,
 ) -> Numbers:
     """Each row's held-out prediction: their mean if several folds test it, and NaN if none does."""
-    dataset = as_dataset(X, y, sample_weight)
+    dataset = _dataset(model, X, y, sample_weight)
     return _held_out(
         model, dataset, make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
     )[1]()

@@ -101,23 +101,26 @@ class Custom(Objective):
 
 
 class Marginal(Objective):
-    """The negative log marginal likelihood of padded data."""
+    """The negative log marginal likelihood of padded data. A search's is `cautious`."""
 
     X: Numbers
     y: Numbers
     weight: Numbers
+    cautious: bool = eqx.field(static=True)
 
     @classmethod
-    def of(cls, model: Any, X: Numbers, y: Numbers, weight: Numbers) -> "Marginal":
+    def of(
+        cls, model: Any, X: Numbers, y: Numbers, weight: Numbers, cautious: bool = False
+    ) -> "Marginal":
         if not hasattr(model, "negative_log_likelihood"):
             raise TypeError(f"marginal_loss needs a GaussianProcess, not {type(model).__name__}.")
         require_row_values(model, len(X))
         size = size_class(len(X))
-        return cls(pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0))
+        return cls(pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0), cautious)
 
     def __call__(self, model: Any) -> tuple[Array, None]:
         model = cast(model, self.X.dtype)
-        return model.negative_log_likelihood(self.X, self.y, self.weight), None
+        return model.negative_log_likelihood(self.X, self.y, self.weight, self.cautious), None
 
     @property
     def unit(self) -> float:

@@ -10,13 +10,11 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.hyperparameters import per_row
+from jaxkern.selection.copies import distinct_rows, find_copies, merge_copies
 from jaxkern.selection.folds import (
     SMALLEST_CLASS,
     Splits,
-    distinct_rows,
-    find_copies,
     make_splits,
-    merge_copies,
     restrict,
     search_sample,
     strata_of,
@@ -42,7 +40,8 @@ class Stage(NamedTuple):
 class Problem:
     """Checked data, and its splits (None for leave-one-out), unless it has another objective.
 
-    `model` is any one of the candidates, which must all be of one kind.
+    `model` is any one of the candidates, which must all be of one kind. `score_weight` weights
+    the held-out rows, and is by default `weight`.
     """
 
     model: Any
@@ -53,6 +52,7 @@ class Problem:
     loss: Loss | None = None
     custom: Custom | None = None
     is_marginal: bool = False
+    score_weight: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -104,7 +104,8 @@ class Problem:
 
         if not per_row(model):
             X, y, weight = (part[weight > 0] for part in dataset)
-            X, y, weight, place = merge_copies(X, y, weight, find_copies(X, y))
+            kept, place, weight = merge_copies(find_copies(X, y), weight)
+            X, y = X[kept], y[kept]
             if objective is marginal_loss:  # A copy is not a second observation.
                 weight = (weight / np.bincount(place)).astype(weight.dtype)
         if objective is marginal_loss:
@@ -130,20 +131,20 @@ class Problem:
 
     def subset(self, kept: np.ndarray) -> "Problem":
         splits = None if self.splits is None else restrict(self.splits, kept)
-        return dataclasses.replace(
-            self, X=self.X[kept], y=self.y[kept], weight=self.weight[kept], splits=splits
-        )
+        rows = {"X": self.X, "y": self.y, "weight": self.weight, "score_weight": self._scores}
+        return dataclasses.replace(self, splits=splits, **{n: v[kept] for n, v in rows.items()})
 
     def stage(self, sketch: bool = False) -> Stage:
         if self.custom is not None:
             return Stage(self.rows, self.custom)
         if self.is_marginal:
-            return Stage(self.rows, Marginal.of(self.model, self.X, self.y, self.weight))
+            data = self.X, self.y, self.weight
+            return Stage(self.rows, Marginal.of(self.model, *data, cautious=True))
         if self.splits == []:
             raise ValueError("No fold in cv has both training and test rows of positive weight.")
         sketch = sketch and self.splits is None and self.rows >= _SMALLEST_SKETCH
-        data = self.X, self.y, self.weight, self.weight
-        return Stage(self.rows, Validation.of(self.model, data, self.splits, self.loss, sketch))
+        scored = self.X, self.y, self.weight, self._scores
+        return Stage(self.rows, Validation.of(self.model, scored, self.splits, self.loss, sketch))
 
     def limited(self, max_rows: int | None, seed: int) -> "Problem":
         """The problem on a subsample, if it has more rows than a search should take."""
@@ -165,6 +166,10 @@ class Problem:
             stages.insert(0, Stage(part.rows, objective))
             rows = max(rows // 4, _SMALLEST_STAGE) if rows >= 3 * _SMALLEST_STAGE else 0
         return stages
+
+    @property
+    def _scores(self) -> np.ndarray:
+        return self.weight if self.score_weight is None else self.score_weight
 
     @property
     def _is_divisible(self) -> bool:

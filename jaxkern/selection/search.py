@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +28,7 @@ from jaxkern.selection.descent import Trial
 from jaxkern.selection.objectives import explain_failure
 from jaxkern.selection.problem import Problem, Stage
 from jaxkern.selection.space import Bounds, Space
+from jaxkern.threads import in_background
 
 # On a subsample, a faint pull towards typical values keeps a hyperparameter that does not yet
 # matter off the far end of its plateau, where more rows could not bring it back.
@@ -146,14 +147,16 @@ class Search:
 
     def run(self) -> "Search":
         bar = progress_bar("tuning", " evaluations", self._options.progress)
-        with bar as self._bar, ThreadPoolExecutor(1) as self._compiler:
+        # A first call is mostly compilation, so that of later stages overlaps the earlier ones.
+        compiler = in_background(functools.partial(_compile, self._spaces[0]), self._stages[1:], 1)
+        with bar as self._bar, compiler as compiled:
             try:
-                winner = self._race()
+                winner = self._race(compiled)
             except _NotPositive:
                 # The loss itself is then the merit, in units of its usual size.
                 sizes = np.abs([row["loss"] for row in self.history])
                 self._unit = float(np.median(sizes[np.isfinite(sizes)])) or 1.0
-                winner = self._race()
+                winner = self._race(compiled)
         if winner.best is None:
             problem, space = self._problem, winner.space
             model = replace(space.model, space.values(space.typical))
@@ -174,7 +177,7 @@ class Search:
     def hit_step_limit(self) -> bool:
         return not (self.converged or self._is_stopped)
 
-    def _race(self) -> _Candidate:
+    def _race(self, compiled: list[Future[None]]) -> _Candidate:
         """The best candidate, with its best point on all rows."""
         make_room_for_code()
         field = [_Candidate(*numbered) for numbered in enumerate(self._spaces)]
@@ -184,8 +187,6 @@ class Search:
             _Candidate(one.number, one.space, False) for one in field if self._problem.is_marginal
         ]
         joining = [self._stages[0], *(s for s in self._stages[:-1] if s.rows <= _CHEAP_ROWS)][-1]
-        # A first call is mostly compilation, so that of later stages overlaps the earlier ones.
-        compiled = [self._compiler.submit(_compile, field[0].space, s) for s in self._stages[1:]]
         for stage, ready in zip(self._stages, [None, *compiled], strict=True):
             if ready is not None:
                 ready.result()
@@ -314,5 +315,4 @@ class Search:
 
 def _compile(space: Space, stage: Stage) -> None:
     values = space.values(space.typical)
-    with jax.enable_x64(True):
-        stage.objective.compile(replace(space.model, values), values)
+    stage.objective.compile(replace(space.model, values), values)

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
 
+from jaxkern.boundary import float64_scope, protected
 from jaxkern.hardware import working_dtype
 from jaxkern.hyperparameters import check_names, check_values, names_under, per_row, replace
 from jaxkern.inputs import as_dataset
+from jaxkern.models import Expansion
+from jaxkern.models.nystrom import require_center_columns
 from jaxkern.precision import Numbers, is_tracing, on_host
 from jaxkern.printing import Readable
 from jaxkern.selection.problem import Problem
@@ -101,8 +103,11 @@ def tune(
     if y is None and objective is None:
         raise ValueError("y is missing. Without targets, pass your own objective.")
     y = np.zeros(len(X)) if y is None else y
-    given, (X, y, weight) = y, _host_dataset(X, y, sample_weight, dtype)
-    with jax.enable_x64(True):
+    for one in models:
+        require_center_columns(getattr(one, "solver", None), X)
+    frame, given = X, y
+    X, y, weight = _host_dataset(X, y, sample_weight, dtype)
+    with float64_scope():
         problem = Problem.of(
             models, (X, y, weight), cv=cv, groups=groups, objective=objective, loss=loss
         )
@@ -116,6 +121,8 @@ def tune(
         if is_held_out and hasattr(model, "calibrated"):
             pinned = {*names_under(models, fixed), *(bounds or ()), *per_row(model)}
             model, fitted = model.calibrated(fitted, y, weight, pinned)
+    if isinstance(fitted, Expansion):
+        fitted = protected(fitted.with_columns_of(frame))
     if search.hit_step_limit:
         warnings.warn(search.message, ConvergenceWarning, stacklevel=2)
     rows = None if searched is problem else searched.rows
@@ -149,7 +156,7 @@ def loss_surface(
     for one in models:
         check_values(one)
     dataset = _host_dataset(X, y, sample_weight, None)
-    with jax.enable_x64(True):
+    with float64_scope():
         stage = Problem.of([model], dataset, **objective).limited(max_rows, 0).stage()
         losses = [float(stage.objective.measure(one)[0]) for one in models]
     return np.reshape(losses, [len(axis) for axis in axes])

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.dispatch import compiled, map_threads
+from jaxkern.dispatch import compiled
 from jaxkern.hardware import size_class
 from jaxkern.hyperparameters import cast, per_row, replace, require_row_values
 from jaxkern.inputs import pad_rows, real_rows
@@ -20,6 +20,7 @@ from jaxkern.precision import Numbers, is_tracing, on_host
 from jaxkern.selection.folds import PADDING, Folds, Splits
 from jaxkern.selection.objectives import SIGNAL, Evaluation, Objective
 from jaxkern.status import unless_failed
+from jaxkern.threads import map_threads
 
 Loss: TypeAlias = Callable[[Array, Array], Array]
 

@@ -4,7 +4,6 @@ None, booleans, integers, finite floats and strings stand for themselves. Anythi
 that starts with its tag.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +12,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxkern.hyperparameters import Tunable, check_values
+from jaxkern.hyperparameters import Tunable
 from jaxkern.kernels.mapped import Function
 from jaxkern.precision import is_traced
-from jaxkern.storage.registry import UnknownTypeError, lookup, name_of
+from jaxkern.schema import State
+from jaxkern.storage.registry import UnknownTypeError, lookup, name_of, schema_of
+from jaxkern.storage.schemas import RETIRED
 
 MOST_LEVELS = 100
 
@@ -72,8 +73,12 @@ class Encoder:
         if isinstance(value, Function):
             return ["warp", *each(value.unwrapped())]
         if name := name_of(type(value)):
-            fields = _fields(value)
-            return ["object", name, dict(zip(fields, each(*fields.values()), strict=True))]
+            schema = schema_of(type(value))
+            state = schema.pack(value)
+            nodes = dict(zip(state, each(*state.values()), strict=True))
+            return ["object", name, nodes, schema.version]
+        if hasattr(value, "to_numpy") and np.ndim(value) == 1:  # Such as a DataFrame's columns.
+            return self.encode(value.to_numpy(), depth)
         if isinstance(value, eqx.Module) and not isinstance(value, Tunable):
             return self._network(value)
         if callable(value) and (name := name_of(value)):
@@ -111,17 +116,18 @@ def _function_names(network: Any) -> dict[str, str]:
     return {at: name for at, name in names.items() if name not in ("", "<lambda>")}
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return dict(value._asdict() if hasattr(value, "_asdict") else vars(value))
-
-
 def decode(node: Any, arrays: Sequence[np.ndarray], networks: Sequence[Any]) -> Any:
     """The object that `Encoder.encode` made the node of, with weights put into the networks."""
 
     def each(nodes: Any) -> list[Any]:
         return [decode(part, arrays, networks) for part in nodes]
+
+    def each_array(nodes: Any) -> list[Any]:
+        """NumPy would make an array of anything else, and a large one of a range."""
+        parts = each(nodes)
+        if not all(isinstance(part, np.ndarray) for part in parts):
+            raise ValueError(f"{node[0]} needs arrays")
+        return parts
 
     match node:
         case None | bool() | int() | float() | str():
@@ -133,7 +139,7 @@ def decode(node: Any, arrays: Sequence[np.ndarray], networks: Sequence[Any]) -> 
         case ["scalar", int(number)]:
             return arrays[number][()]
         case ["masked", *parts]:
-            return np.ma.masked_array(*each(parts))
+            return np.ma.masked_array(*each_array(parts))
         case ["objects", shape, *parts]:
             return np.fromiter(each(parts), object).reshape(shape)
         case ["list" | "tuple" | "set" as kind, *parts]:
@@ -150,14 +156,14 @@ def decode(node: Any, arrays: Sequence[np.ndarray], networks: Sequence[Any]) -> 
         case ["sparse", shape, *parts]:
             from scipy import sparse
 
-            (matrix := sparse.csr_array(tuple(each(parts)), tuple(shape))).check_format()
+            (matrix := sparse.csr_array(tuple(each_array(parts)), tuple(shape))).check_format()
             return matrix
         case ["warp", part]:
             return Function.of(*each([part]))
         case ["named", str(name)]:
             return lookup(name)
-        case ["object", str(name), dict(fields)]:
-            return _built(lookup(name), dict(zip(fields, each(fields.values()), strict=True)))
+        case ["object", str(name), dict(nodes), *version]:  # Format 1 gives no version.
+            return _built(name, dict(zip(nodes, each(nodes.values()), strict=True)), *version)
         case ["network", int(number), dict(weights), dict(functions)]:
             return _filled(
                 networks[number:], {at: arrays[n] for at, n in weights.items()}, functions
@@ -165,19 +171,16 @@ def decode(node: Any, arrays: Sequence[np.ndarray], networks: Sequence[Any]) -> 
     raise ValueError(f"unknown entry {str(node)[:40]}")
 
 
-def _built(kind: Any, fields: dict[str, Any]) -> Any:
-    """An instance with these fields. No constructor runs, since one may transform its arguments."""
-    if issubclass(kind, tuple):
-        return kind(**fields)
-    built = object.__new__(kind)
-    if dataclasses.is_dataclass(built):
-        expected = sorted(field.name for field in dataclasses.fields(built))
-        if sorted(fields) != expected:
-            raise ValueError(f"its {kind.__name__} has {sorted(fields)}, not {expected}")
-    vars(built).update(fields)
-    if isinstance(built, Tunable):
-        check_values(built)
-    return built
+def _built(name: str, state: State, version: int = 1) -> Any:
+    if name in RETIRED:
+        return None
+    schema = schema_of(kind := lookup(name))
+    if version not in range(1, schema.version + 1):
+        raise UnknownTypeError(
+            f"The file holds version {version} of {name}, but this jaxkern reads up to "
+            f"{schema.version}. Upgrade jaxkern."
+        )
+    return schema.build(kind, state, version)
 
 
 def _filled(

@@ -99,9 +99,41 @@ def test_callable_optimizer():
     assert_allclose(ours.kernel_.theta, peer.kernel_.theta, atol=1e-5)
 
 
-def test_jaxkern_kernel():
-    model = GaussianProcessRegressor(1.0 * jk.RBF(), alpha=0.01).set_params(kernel__k2__gamma=2)
-    assert rmse(model.fit(X, Y).predict(Z), both(X, Y, alpha=0.01)[1].predict(Z)) < 1e-3
+@pytest.mark.parametrize("unit", [1, 1e5])
+def test_jaxkern_kernel_is_tuned_with_an_amplitude_and_a_noise(unit):
+    model = GaussianProcessRegressor(jk.RBF()).set_params(kernel__gamma=2).fit(X, unit * Y)
+    peer = both(X, Y, kernel=1.0 * k.RBF() + k.WhiteKernel())[1]
+    found, expected = (m.predict(Z, return_std=True) for m in (model, peer))
+    assert rmse(np.array(found) / unit, np.array(expected)) < 1e-3
+    assert_allclose(model.noise_, unit**2 * peer.kernel_.k2.noise_level, 0.02)
+
+    tuned = model.amplitude_ * k.RBF((2 * model.kernel_.gamma) ** -0.5) + k.WhiteKernel(
+        model.noise_
+    )
+    same = both(X, unit * Y, kernel=tuned, optimizer=None)[1]
+    for name in ("alpha_", "L_", "log_marginal_likelihood_value_"):
+        assert_allclose(getattr(model, name), getattr(same, name), 1e-7, 1e-12 * unit)
+
+
+def test_alpha_is_the_floor_of_the_tuned_noise():
+    model = GaussianProcessRegressor(jk.RBF(), alpha=0.5).fit(X, Y)
+    assert model.noise_ < 1e-3
+    assert rmse(model.predict(Z), both(X, Y, alpha=0.5)[1].predict(Z)) < 5e-3
+
+
+@pytest.mark.parametrize("kernel", [jk.RBF(), 1.0 * k.Matern() + k.WhiteKernel()])
+@pytest.mark.filterwarnings("ignore:.*At a bound")
+def test_a_width_for_each_feature(kernel):
+    tuned = GaussianProcessRegressor(kernel, ard=True).fit(*wave(100)).kernel_
+    relevance = tuned.gamma if isinstance(tuned, jk.Kernel) else tuned.k1.k2.length_scale**-2
+    assert relevance[1] < relevance[0] / 50
+
+
+def test_showing_a_fit_does_not_assemble_its_factor(monkeypatch):
+    model = both(*wave(300), alpha=0.1, optimizer=None)
+    assert_allclose(model[0].L_, model[1].L_, atol=1e-12)
+    monkeypatch.setattr(type(model[0]._fit), "cholesky_factor", lambda _: pytest.fail("Assembled."))
+    assert "GaussianProcessRegressor" in model[0]._repr_mimebundle_()["text/html"]
 
 
 def test_singular_covariance_raises_as_in_scikit_learn():

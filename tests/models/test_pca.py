@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.decomposition import KernelPCA
+from sklearn.decomposition import PCA, KernelPCA
 
 import jaxkern as jk
 from tests.oracles import assert_gradient, wave
@@ -75,3 +75,12 @@ def test_large_offset():
     assert_allclose(jk.PCA(jk.Linear(), 2).fit(shifted).transform(shifted), expected, atol=3e-3)
     with pytest.raises(jk.SolveError, match="swamps"):
         jk.PCA(jk.Polynomial(1), 2).fit(shifted)
+
+
+@pytest.mark.parametrize("unit", [1e5, 1e9])
+def test_linear_components_beside_a_large_column(unit):
+    X, weight = wave(30)[0] * [1, unit, 3] + 5, np.arange(30) % 3
+    fitted, peer = jk.PCA(jk.Linear(), 5).fit(X, None, weight), PCA(svd_solver="full")
+    scores = peer.fit(X.repeat(weight, 0)).transform(X)
+    assert_allclose(fitted.eigenvalues, [*peer.singular_values_**2, 0, 0], 1e-6)
+    assert_allclose(abs(fitted.transform(X)), np.c_[abs(scores), np.zeros((30, 2))], 1e-6, 1e-6)

@@ -91,12 +91,6 @@ def test_failure_raises_directly_and_is_nan_when_traced(model, X, message):
         fitted.predict(X)
 
 
-def test_float64_fit_that_float32_cannot_evaluate_is_nan():
-    fitted = jk.Ridge(jk.RBF(0.01), 1e-9).fit(X, y)
-    assert np.isfinite(fitted.predict(QUERIES)).all()
-    assert np.isnan(jax.jit(fitted.predict)(QUERIES)).all()
-
-
 def test_precision_follows_the_input():
     single = MODEL.fit(X.astype("f4"), y.astype("f4")).predict(QUERIES.astype("f4"))
     double = MODEL.fit(X, y).predict(QUERIES)

@@ -145,6 +145,12 @@ def test_unfinished_cg_is_no_loss_or_variance():
         jk.GaussianProcess(jk.RBF(), 0.1, solver=solver).fit(X, Y).variance(Z)
 
 
+def test_unfinished_cg_is_no_gradient(x64):
+    """The targets are zero, so the fit needs no step, and only its derivative runs out of them."""
+    slope = jax.grad(lambda y: ridge(jk.CG(max_steps=2), False).fit(X, y).predict(Z).sum())(0 * Y)
+    assert np.isnan(slope).all()
+
+
 def test_cg_needs_only_the_regularised_matrix_to_be_definite():
     dense, free = (jk.Ridge(jk.Sigmoid(2, -1), 100, solver=s).fit(X, Y) for s in (None, jk.CG()))
     assert_allclose(free.coef, dense.coef, atol=1e-8)

@@ -176,8 +176,6 @@ def test_second_derivative_and_zero_weight(x64):
     (value, slope), nudged = both(point), [both(point + step) for step in 1e-7 * np.eye(2)]
     assert_allclose(slope, [(v - value) / 1e-7 for v, _ in nudged], 1e-4)
     curvature = jax.jit(jax.hessian(function))(point)
-    if jax.__version_info__ < (0, 12) and np.isnan(curvature).all():
-        return  # Refused, as the manual says.
     assert_allclose(curvature[0, 0], (nudged[0][1] - slope)[0] / 1e-7, 1e-3)
 
 

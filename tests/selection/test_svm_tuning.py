@@ -158,3 +158,15 @@ def test_own_objective_sees_concrete_labels():
     with pytest.warns(jk.ConvergenceWarning, match="step limit"):
         result = jk.tune(model, X, LABELS, objective=lambda *args: jk.cv_loss(*args, cv=3))
     assert result.loss < np.log(2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_warm_starts_give_the_intercepts_of_cold_ones(seed):
+    """With no free support vector, rounding must not make one, which would move the intercept."""
+    X, labels = blobs(120, 6, seed=seed)
+    fitted = None
+    for C in np.random.default_rng(seed).uniform(0.01, 3, 20):
+        model = jk.SVMClassifier(jk.RBF(0.3), C, tol=1e-9)
+        fitted = model.fit(X, labels, warm_start=fitted)
+        peer = svm.SVC(C=C, gamma=0.3, tol=1e-9).fit(X, labels)
+        assert_allclose(fitted.intercept, peer.intercept_, atol=1e-5)

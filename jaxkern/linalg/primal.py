@@ -1,0 +1,67 @@
+"""Ridge regression on explicit features, which is accurate whatever the scale of each.
+
+Their Gram matrix would add the squares of large and small features, and so round the small away.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxkern.hardware import unbatched
+from jaxkern.precision import matmul
+
+
+class Primal(NamedTuple):
+    """The minimum of ``Σ wᵢ (yᵢ - featuresᵢ·slopes - intercept)² + alpha ‖slopes‖²``.
+
+    Attributes:
+        leverage: How far each row's fitted value follows its own target.
+    """
+
+    slopes: Float[Array, "k t"]
+    intercept: Float[Array, " t"]
+    residuals: Float[Array, "n t"]
+    leverage: Float[Array, " n"]
+
+    @classmethod
+    def solve(
+        cls, features: Array, Y: Array, weight: Array, alpha: Array, intercept: bool
+    ) -> "Primal":
+        share = intercept * weight / weight.sum()
+        origin, offset = matmul(share, features), matmul(share, Y)
+        features, Y = features - origin[None], Y - offset[None]
+        identity = jnp.eye(len(origin), dtype=Y.dtype)
+        design = jnp.vstack([jnp.sqrt(weight)[:, None] * features, jnp.sqrt(alpha) * identity])
+
+        # In this basis the normal equations are nearly the identity. Any basis gives the same
+        # solution, so it needs no derivative.
+        basis = unbatched(_orthonormaliser)(lax.stop_gradient(design))
+        whitened = matmul(features, basis)
+        weighted = weight[:, None] * whitened
+        inverse = _inverse_near_identity(
+            matmul(weighted.T, whitened) + alpha * matmul(basis.T, basis)
+        )
+
+        solution = matmul(inverse, matmul(weighted.T, Y))
+        slopes = matmul(basis, solution)
+        leverage = (matmul(weighted, inverse) * whitened).sum(1) + share
+        return cls(
+            slopes, offset - matmul(origin, slopes), Y - matmul(whitened, solution), leverage
+        )
+
+
+def _orthonormaliser(design: Array) -> Array:
+    """``R⁻¹``, where ``design = Q R``."""
+    R = jnp.linalg.qr(design, mode="r")
+    return lax.linalg.triangular_solve(R, jnp.eye(len(R), dtype=R.dtype), left_side=True)
+
+
+def _inverse_near_identity(matrix: Array) -> Array:
+    """By Newton's iteration, which leaves the eighth power of the distance from the identity."""
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    inverse = 2 * identity - matrix
+    for _ in range(2):
+        inverse = matmul(inverse, 2 * identity - matmul(matrix, inverse))
+    return inverse
