@@ -103,18 +103,17 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         self.kernel_ = clone(self._prior_kernel(), safe=False)
         self.amplitude_, self.noise_ = 1.0, 0.0
         try:
-            with float64_scope():
-                if self.optimizer is not None:
-                    self._tune()
-                model = self._model(self.kernel_)
-                fit = on_host(model.fit(X, self.y_train_))
-                loss = model.fitted_loss(fit, self.y_train_)
+            if self.optimizer is not None:
+                self._tune()
+            model = self._model(self.kernel_)
+            fit = on_host(model.fit(X, self.y_train_))
         except SolveError as error:
             raise np.linalg.LinAlgError(
                 f"{error} Here the noise is the parameter alpha."
             ) from error
         self._fit, self.X_train_, self.alpha_ = fit, fit.centers, fit.coef / self.amplitude_
-        self.log_marginal_likelihood_value_ = _negated(loss)
+        with float64_scope():
+            self.log_marginal_likelihood_value_ = _negated(model.fitted_loss(fit, self.y_train_))
         return self
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
@@ -270,7 +269,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
             tol=_TOLERANCE,
             penalises_spread=ard,
         )
-        search = Search(models, problem, options).run()
+        with float64_scope():
+            search = Search(models, problem, options).run()
         # Only the user's own bounds can be too tight. On noiseless data the noise ends on ours.
         if {*search.at_bounds} & {*bounds} or not search.converged:
             warnings.warn(search.message, ConvergenceWarning, stacklevel=5)

@@ -59,11 +59,15 @@ class PairwiseEstimator(KernelEstimator):
             raise KernelOverflowError.of(self.kernel, X.dtype)
         return matrix
 
-    def _keep(self, X: Any, fit: Any, *, stored: bool) -> None:
-        """Remember a core fit to X, but no stored matrix."""
+    def _keep(self, X: Any, fit: Any, *, stored: bool, shifted: bool = False) -> None:
+        """Remember a core fit to X, but no stored matrix.
+
+        Args:
+            shifted: Whether the fit's centres may be other points than rows of X.
+        """
         self._fit = dataclasses.replace(fit, kernel=None, centers=None) if stored else fit
-        is_same = not stored and isinstance(X, np.ndarray) and np.array_equal(X, fit.centers)
-        self.X_fit_ = fit.centers if is_same or isinstance(self.solver, Nystrom) else X.copy()
+        holds_rows = isinstance(X, np.ndarray) and not (stored or shifted)
+        self.X_fit_ = fit.centers if holds_rows or isinstance(self.solver, Nystrom) else X.copy()
 
     def _expand(self, X: Any) -> np.ndarray:
         """The fit's values on the rows of X."""
@@ -77,7 +81,8 @@ class PairwiseEstimator(KernelEstimator):
             sums = [self._matrix(X[batch], self.X_fit_) @ fit.coef for batch in batches]
             return np.asarray(np.concatenate(sums) + fit.intercept)
         with float64_scope():
-            return np.asarray(fit.evaluate(dense(X)))
+            # Equinox takes a quarter of a small prediction's time to bind a method.
+            return np.asarray(type(fit).evaluate(fit, dense(X)))
 
     def _fitted_kernel(self) -> Kernel | None:
         return self._fit.kernel if hasattr(self, "_fit") else None

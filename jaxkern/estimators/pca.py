@@ -7,11 +7,11 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import dense
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.hardware import working_dtype
+from jaxkern.kernels import Linear
 from jaxkern.models import PCA, Expansion, Nystrom
 from jaxkern.precision import on_host
 
@@ -64,12 +64,12 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseEstim
         stored = self._needs_matrix(rows)
         kernel, numbers = self._kernel_and_rows(rows, stored=stored)
         count = len(numbers) if self.n_components is None else self.n_components
-        with float64_scope():
-            fit = on_host(PCA(kernel, count, self.solver).fit(numbers))
+        fit = on_host(PCA(kernel, count, self.solver).fit(numbers))
         kept = (fit.eigenvalues > 0) | (not self.remove_zero_eig and self.n_components is not None)
         self.eigenvalues_, self.eigenvectors_ = fit.eigenvalues[kept], fit.eigenvectors[:, kept]
         terms = fit.coef[:, kept], fit.intercept[kept], fit.info, fit.cancellation
-        self._keep(rows, Expansion(fit.kernel, fit.centers, *terms), stored=stored)
+        expansion = Expansion(kernel, fit.centers, *terms)
+        self._keep(rows, expansion, stored=stored, shifted=isinstance(kernel, Linear))
         self.gamma_ = self._default_gamma(rows) if self.gamma is None else self.gamma
         if self.fit_inverse_transform:
             shared = {

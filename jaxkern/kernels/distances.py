@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import block_rows
+from jaxkern.lean import largest, take
 from jaxkern.precision import Numbers, matmul
 from jaxkern.status import is_accurate, unless_failed
 
@@ -88,7 +89,7 @@ def summed(
 def rough_factors(X: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]:
     """Rows whose inner products are X's squared distances, or NaN if float32 would swamp one."""
     left, right = _factors(X, X, gamma)
-    return unless_failed(left, is_accurate(left[:, -1].max(), jnp.float32)), right
+    return unless_failed(left, is_accurate(largest(left[:, -1]), jnp.float32)), right
 
 
 def _centred(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
@@ -105,13 +106,14 @@ def _factors(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
 
 
 def _expanded(X: Array, Z: Array, weight: Array) -> Array:
+    """The distances from one matrix product."""
     left, right = _factors(X, Z, weight)
     return matmul(left, right.T)
 
 
 def _is_out_of_reach(z_norms: Array, scale: Array) -> Array:
     """X has no say: a row that is far from all of Z has distances as large as its norm."""
-    return scale * z_norms.max() > reach(z_norms.dtype)
+    return scale * largest(z_norms) > reach(z_norms.dtype)
 
 
 def _column_term(x: Float[Array, " n"], z: Float[Array, " m"], weight: Array) -> Array:
@@ -139,15 +141,15 @@ def _squared_distances(X: Array, Z: Array, weight: Array, scale: Array, exact: b
 
     def add_column(state: tuple[Array, Array]) -> tuple[Array, Array]:
         at, total = state
-        column = (lax.dynamic_index_in_dim(part, at, -1, False) for part in (X, Z, weight))
+        column = take(X, at, 1), take(Z, at, 1), take(weight, at)
         return at + 1, jnp.where(at > 0, total, 0) + _column_term(*column)
 
     # A loop that is usually empty, since under `vmap` a `cond` would pay for both of its branches.
-    start = jnp.uint32(0), _expanded(X, Z, weight)
+    start = np.uint32(0), _expanded(X, Z, weight)
     columns, distances = lax.while_loop(has_columns_left, add_column, start)
     # Equal rows get exactly zero. Written this way round, NaN passes through.
-    rounding = 8 * jnp.finfo(X.dtype).eps * x_norms[:, None]
-    return jnp.where((distances < rounding) & (columns == 0), 0, distances)
+    rounding = jnp.where(columns == 0, 8 * jnp.finfo(X.dtype).eps * x_norms, 0)
+    return jnp.where(distances < rounding[:, None], 0, distances)
 
 
 @_squared_distances.defjvp

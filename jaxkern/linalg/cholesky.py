@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.hardware import on_cpu, unbatched
+from jaxkern.lean import largest, put, take
 from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split, tiled, untile, with_tile
 from jaxkern.precision import Numbers, matmul
 
@@ -74,16 +75,18 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
     count, noise = per_side(tiles) if count is None else count, split(noise, tiles)
 
     def remainder(L: Tiles, i: Array, j: Array) -> Array:
-        return _subtract(L[slot(i, j)], 0, j, lambda k: matmul(L[slot(i, k)], L[slot(j, k)].T))
+        return _subtract(
+            take(L, slot(i, j)), 0, j, lambda k: matmul(take(L, slot(i, k)), take(L, slot(j, k)).T)
+        )
 
     def column(j: Array, L: Tiles) -> Tiles:
-        block = remainder(L, j, j) + jnp.diag(noise[j])
+        block = remainder(L, j, j) + jnp.diag(take(noise, j))
         lower = unbatched(_lapack_factor)(block)
         pivot = _inverse_transpose(lower)
         # A product with the inverse is faster than substitution, but tiny pivots make it unstable.
         is_invertible = (
-            jnp.diag(lower) ** 2 > jnp.finfo(L.dtype).eps ** 0.5 * jnp.diag(block)
-        ).all()
+            largest(jnp.diag(block) * jnp.diag(pivot) ** 2) < jnp.finfo(L.dtype).eps ** -0.5
+        )
 
         def below(i: Array, L: Tiles) -> Tiles:
             tile = lax.cond(
@@ -92,9 +95,9 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
                 lambda B: unbatched(_lapack_divided)(B, lower),
                 remainder(L, i, j),
             )
-            return L.at[slot(i, j)].set(tile)
+            return put(L, slot(i, j), tile)
 
-        return _loop(j + 1, count, below, L.at[slot(j, j)].set(pivot))
+        return _loop(j + 1, count, below, put(L, slot(j, j), pivot))
 
     return _loop(0, count, column, tiles)
 
@@ -112,8 +115,8 @@ def forward(L: Tiles, parts: Float[Array, "parts t m"], count: Numbers = None) -
     """``L⁻¹ B`` by substitution, on B's transposed parts, so that no tile has to be transposed."""
 
     def step(i: Array, x: Array) -> Array:
-        rest = _subtract(x[i], 0, i, lambda k: matmul(x[k], L[slot(i, k)].T))
-        return x.at[i].set(_times_upper(rest, L[slot(i, i)]))
+        rest = _subtract(take(x, i), 0, i, lambda k: matmul(take(x, k), take(L, slot(i, k)).T))
+        return put(x, i, _times_upper(rest, take(L, slot(i, i))))
 
     return _loop(0, per_side(L) if count is None else count, step, parts)
 
@@ -124,8 +127,10 @@ def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Arra
 
     def backward(step: Array, x: Array) -> Array:
         i = count - 1 - step
-        rest = _subtract(x[i], i + 1, count, lambda k: matmul(x[k], L[slot(k, i)]))
-        return x.at[i].set(matmul(rest, L[slot(i, i)].T))
+        rest = _subtract(
+            take(x, i), i + 1, count, lambda k: matmul(take(x, k), take(L, slot(k, i)))
+        )
+        return put(x, i, matmul(rest, take(L, slot(i, i)).T))
 
     return _loop(0, count, backward, forward(L, split(B, L).mT, count)).mT.reshape(B.shape)
 
@@ -138,8 +143,10 @@ def invert_factor(L: Tiles) -> Tiles:
         # In place: slots to the right of this column, and from row i down, still hold L.
         def entry(i: Array, V: Tiles) -> Tiles:
             zeros = jnp.zeros_like(V[0])
-            rest = _subtract(zeros, j, i, lambda k: matmul(V[slot(k, j)], V[slot(i, k)].T))
-            return V.at[slot(i, j)].set(_times_upper(rest, V[slot(i, i)]))
+            rest = _subtract(
+                zeros, j, i, lambda k: matmul(take(V, slot(k, j)), take(V, slot(i, k)).T)
+            )
+            return put(V, slot(i, j), _times_upper(rest, take(V, slot(i, i))))
 
         return _loop(j + 1, count, entry, V)
 
@@ -152,7 +159,9 @@ def inverse_times(V: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
     def times(x: Array, sources: Array, targets: Array, orient: Callable[[Array], Array]) -> Array:
         def add(total: Array, term: tuple[Array, ...]) -> tuple[Array, None]:
             tile, source, target = term
-            return total.at[target].add(matmul(x[source], orient(tile))), None
+            return put(
+                total, target, take(total, target) + matmul(take(x, source), orient(tile))
+            ), None
 
         return lax.scan(add, jnp.zeros_like(x), (V, sources, targets))[0]
 
@@ -169,7 +178,9 @@ def inverse_diagonal(V: Tiles) -> Float[Array, " n"]:
 
 def _inverse_tile(V: Tiles, i: Array, j: Array) -> Array:
     zeros = jnp.zeros_like(V[0])
-    return -_subtract(zeros, i, per_side(V), lambda k: matmul(V[slot(k, i)], V[slot(k, j)].T))
+    return -_subtract(
+        zeros, i, per_side(V), lambda k: matmul(take(V, slot(k, i)), take(V, slot(k, j)).T)
+    )
 
 
 def inverse(V: Tiles) -> Float[Array, "n n"]:
@@ -193,7 +204,7 @@ def inverse_tiles(tiles: Tiles, noise: Float[Array, " n"], L: Tiles) -> Tiles:
 
     # In place: no later tile reads this slot.
     def entry(V: Tiles, at: tuple[Array, Array]) -> tuple[Tiles, None]:
-        return V.at[slot(*at)].set(_inverse_tile(V, *at)), None
+        return put(V, slot(*at), _inverse_tile(V, *at)), None
 
     return lax.scan(entry, invert_factor(L), positions(per_side(L)))[0]
 

@@ -43,6 +43,8 @@ def map_blocks(function: Callable[..., Array], constants: Any, size: int, *array
     def share(number: Any, constants: Any, blocks: list[Array]) -> Array:
         return lax.map(lambda block: function(constants, *block), [part[number] for part in blocks])
 
+    if len(arrays[0]) <= size and device_count() == 1:  # Saves tracing a loop.
+        return function(constants, *arrays)
     blocks = _cut(size, arrays, [None] * len(arrays))
     result = _on_each(share, functools.partial(lax.all_gather, tiled=True), (constants, blocks))
     return result.reshape(-1, *result.shape[2:])[: len(arrays[0])]

@@ -13,6 +13,7 @@ from jaxkern.hardware import block_rows, stream_rows
 from jaxkern.hyperparameters import cast
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
+from jaxkern.lean import put, take
 from jaxkern.linalg.devices import device_count, map_blocks, summed_over_devices
 from jaxkern.precision import Numbers, matmul
 
@@ -85,9 +86,11 @@ def _tile_rows(stride: int, first: Numbers, parts: View, weights: Array) -> Arra
         i = first + stride * step
 
         def add(j: Array, total: Array) -> Array:
-            tile = parts.gram(parts.left[i], parts.right[j])
-            total = total.at[i].add(matmul(tile, weights[j].astype(tile.dtype)))
-            return total.at[j].add((i != j) * matmul(weights[i].T.astype(tile.dtype), tile).T)
+            tile = parts.gram(take(parts.left, i), take(parts.right, j))
+            down = matmul(tile, take(weights, j).astype(tile.dtype))
+            across = (i != j) * matmul(take(weights, i).T.astype(tile.dtype), tile).T
+            total = put(total, i, take(total, i) + down)
+            return put(total, j, take(total, j) + across)
 
         return lax.fori_loop(0, i + 1, add, total)
 
@@ -147,7 +150,7 @@ def leading_product(
     )
     if skipping:
         product = _skipping(
-            lambda i: terms.times(blocks[i], skipping=True),
+            lambda i: terms.times(take(blocks, i), skipping=True),
             rows,
             height,
             len(X),
@@ -176,7 +179,7 @@ class _Terms(NamedTuple):
         (tiles, width, _), zeros = self.centres.shape, self.zeros(len(block))
 
         def term(j: Array) -> Array:
-            return _times(self.gram(block, self.centres[j]), self.weights[j])
+            return _times(self.gram(block, take(self.centres, j)), take(self.weights, j))
 
         if skipping:
             return _skipping(term, self.used, width, tiles * width, zeros, stack=False)
@@ -187,7 +190,8 @@ def _every_nth_block(
     stride: int, first: Numbers, terms: _Terms, blocks: Array, rows: Numbers
 ) -> Array:
     def add(step: Array, done: Array) -> Array:
-        return done.at[first + stride * step].set(terms.times(blocks[first + stride * step]))
+        at = first + stride * step
+        return put(done, at, terms.times(take(blocks, at)))
 
     count = -((first + -rows // blocks.shape[1]) // stride)
     return lax.fori_loop(0, count, add, terms.zeros(*blocks.shape[:2]))

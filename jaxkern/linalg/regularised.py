@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels import Kernel
+from jaxkern.lean import largest
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import kernel_product
 from jaxkern.linalg.tiles import Tiles, gram_tiles, split
@@ -35,7 +36,7 @@ class System(NamedTuple):
         At weight zero the noise levels off, so high that the row has no effect within rounding,
         and the derivative with respect to that weight is still right.
         """
-        unit, heaviest = largest_diagonal(kernel, X), lax.stop_gradient(weight).max()
+        unit, heaviest = largest_diagonal(kernel, X), largest(weight)
         tiny = float(jnp.finfo(X.dtype).eps) ** 2
         noise = unit / (weight / heaviest / (alpha / heaviest / unit + tiny) + tiny)
         return cls(kernel, X, unless_failed(noise, (weight >= 0) & (alpha >= 0)))
@@ -115,8 +116,8 @@ class System(NamedTuple):
 
 def largest_diagonal(kernel: Kernel, X: Array) -> Array:
     """A positive constant of the size of the kernel's values, or NaN if they overflow."""
-    largest = lax.stop_gradient(jnp.abs(kernel.gram_diagonal(X))).max()
-    return jnp.where(largest == 0, 1, jnp.where(jnp.isfinite(largest), largest, jnp.nan))
+    size = largest(jnp.abs(kernel.gram_diagonal(X)))
+    return jnp.where(size == 0, 1, jnp.where(jnp.isfinite(size), size, jnp.nan))
 
 
 def as_columns(stack: Float[Array, "folds n t"]) -> Float[Array, "n folds*t"]:
@@ -129,8 +130,8 @@ def as_folds(columns: Float[Array, "n folds*t"], folds: int) -> Float[Array, "fo
 
 def largest_entries(V: Float[Array, "n t"]) -> Float[Array, " t"]:
     """A positive size for each column."""
-    largest = jnp.abs(V).max(0)
-    return jnp.where(largest == 0, 1, largest)
+    size = largest(jnp.abs(V))
+    return jnp.where(size == 0, 1, size)
 
 
 def implicit(
@@ -168,6 +169,12 @@ class _Progress(NamedTuple):
     misfit: Array
 
 
+def _relative(V: Array, scale: Array) -> Array:
+    """The largest entry of V in units of its column of `scale`, and infinity for NaN."""
+    sizes = largest(jnp.abs(V)) / largest_entries(scale)
+    return jnp.where(jnp.isfinite(sizes), sizes, jnp.inf).max()
+
+
 def _refined(
     times: Operator, approximate: Operator, B: Array, dtype: Any, probes: bool = False
 ) -> tuple[Array, Info]:
@@ -188,9 +195,8 @@ def _refined(
             x, last = state
             residual = lax.cond(last.steps == 0, lambda: B, lambda: B - times(x))
             step = approximate(residual)
-            change = jnp.abs(step) / largest_entries(x + step)[None]
-            size = jnp.where(jnp.isfinite(change), change, jnp.inf).max()
-            misfit = (jnp.abs(residual) / largest_entries(B)[None]).max() if enough == 1 else size
+            size = _relative(step, x + step)
+            misfit = _relative(residual, B) if enough == 1 else size
             return x + step, _Progress(last.steps + 1, size, last.size, misfit)
 
         def improving(state: tuple[Array, _Progress]) -> Array:

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from jaxkern.hardware import tiling
 from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.lean import put, take
 from jaxkern.precision import Numbers, matmul
 
 Tiles: TypeAlias = Float[Array, "tiles width width"]
@@ -25,7 +26,7 @@ _MANY_FEATURES = 300
 
 def slot(i: Numbers, j: Numbers) -> Numbers:
     """Where tile (i, j), with j ≤ i, lies in the stack."""
-    return i * (i + 1) // 2 + j
+    return (i * (i + 1) >> 1) + j
 
 
 def per_side(tiles: Tiles) -> int:
@@ -47,8 +48,8 @@ def gram_tiles(gram: Callable[[Array, Array], Array], X: Float[Array, "n d"]) ->
     """The tiles of ``gram(X, X)``. The number of rows must be a size class."""
     count, width = tiling(len(X))
     parts = jnp.reshape(X, (count, width, -1))
-    tile = jax.checkpoint(lambda at: gram(parts[at[0]], parts[at[1]]))
-    return jax.lax.map(tile, positions(count))
+    tile = jax.checkpoint(lambda at: gram(take(parts, at[0]), take(parts, at[1])))
+    return jax.lax.map(tile, positions(count)) if count > 1 else gram(X, X)[None]
 
 
 def diagonal(tiles: Tiles) -> Float[Array, " n"]:
@@ -62,8 +63,8 @@ def times(tiles: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
 
     def add(total: Array, term: tuple[Array, ...]) -> tuple[Array, None]:
         tile, i, j = term
-        total = total.at[i].add(matmul(parts[j], tile.T))
-        return total.at[j].add((i != j) * matmul(parts[i], tile)), None
+        total = put(total, i, take(total, i) + matmul(take(parts, j), tile.T))
+        return put(total, j, take(total, j) + (i != j) * matmul(take(parts, i), tile)), None
 
     total, _ = jax.lax.scan(add, jnp.zeros_like(parts), (tiles, *positions(len(parts))))
     return total.mT.reshape(B.shape)

@@ -26,6 +26,7 @@ from jaxkern.hyperparameters import (
 from jaxkern.inputs import as_dataset, column_names, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
+from jaxkern.lean import largest
 from jaxkern.linalg.leave_one_out import loo_residuals
 from jaxkern.linalg.likelihood import gaussian_terms
 from jaxkern.linalg.regularised import System, largest_diagonal
@@ -117,7 +118,9 @@ class GaussianProcess(Tunable):
         quadratic, log_determinant, pivots = gaussian_terms(system, used[:, None] * centred, used)
         errors = _pivot_errors(self.kernel, X, pivots)
         value = self._density(used, centred.shape[1], quadratic, log_determinant, errors)
-        return value + _barrier(system.noise.min(), errors.max(), used.sum()) if cautious else value
+        return (
+            value + _barrier(system.noise.min(), largest(errors), used.sum()) if cautious else value
+        )
 
     def fitted_loss(self, fit: Posterior, y: np.ndarray) -> float:
         """`marginal_loss` with unit weights, from the factor of this model's dense fit to y."""

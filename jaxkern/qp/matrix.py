@@ -50,4 +50,4 @@ class Matrix(NamedTuple):
         exact, rough = (view.gram(view.left[rows], view.right[rows]) for view in self)
         error = (jnp.abs(exact - rough) + jnp.finfo(jnp.float32).eps * jnp.abs(exact)).max()
         magnitude = jnp.abs(self.rough.left * self.rough.right).sum(1)
-        return error, jnp.fmax(magnitude / magnitude[rows].max(), 1)
+        return error, magnitude / magnitude[rows].max()

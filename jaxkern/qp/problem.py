@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from jaxkern.lean import largest
 from jaxkern.precision import Numbers, namespace
 
 
@@ -49,14 +50,14 @@ class Dual(NamedTuple):
 
         One such variable would fix the intercept at an end of its range, in place of the middle.
         """
-        slack = 4 * jnp.finfo(a.dtype).eps * (jnp.abs(a) + jnp.abs(self.start)).sum()
+        rounding = 4 * jnp.finfo(a.dtype).eps * (jnp.abs(a) + jnp.abs(self.start))
         bound = jnp.where(a > self.high / 2, self.high, jnp.where(a < self.low / 2, self.low, 0))
-        return jnp.where(jnp.abs(a - bound).max() <= slack, bound, a)
+        return jnp.where((jnp.abs(a - bound) - rounding).sum() <= 0, bound, a)
 
     def intercept(self, a: Array, f: Array) -> Array:
         """The mean slope of the free variables. With none, the middle of the optimal range."""
         (up, down), free = self.slopes(a, f), self.is_free(a)
-        ends = jnp.stack([up.max(), down.min()])
+        ends = jnp.stack([largest(up), -largest(-down)])
         middle = jnp.where(jnp.isinf(ends), 0, ends).sum() / jnp.maximum(
             (~jnp.isinf(ends)).sum(), 1
         )
@@ -83,4 +84,4 @@ class Dual(NamedTuple):
 
 def gap(up: Array, down: Array) -> Array:
     """LIBSVM's measure: the most that raising one variable and lowering another gains per unit."""
-    return jnp.maximum(up.max() - down.min(), 0)
+    return jnp.maximum(largest(up) + largest(-down), 0)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.lean import take
 from jaxkern.precision import Numbers
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.state import Effort
@@ -120,19 +121,16 @@ def _iterate(
     # The floor serves equal rows, and kernels that are not positive semi-definite.
     floor = 4 * float(jnp.finfo(K.dtype).eps)
 
-    def at(array: Array, i: Array) -> Array:
-        return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
-
     def step(state: Any) -> Any:
         a, f, steps, _ = state
         i = _near_argmax(jnp.where(a < high, jnp.maximum(f + 2, 1e-3), 0))
-        gain = jnp.where(a > low, jnp.maximum(at(f, i) - f, 0), 0)
-        curvature = jnp.maximum(scale * (at(diagonal, i) + diagonal - 2 * at(K, i)), floor)
+        gain = jnp.where(a > low, jnp.maximum(take(f, i) - f, 0), 0)
+        curvature = jnp.maximum(scale * (take(diagonal, i) + diagonal - 2 * take(K, i)), floor)
         j = _near_argmax(gain * gain / curvature)
-        room = jnp.minimum(at(high, i) - at(a, i), at(a, j) - at(low, j))
-        length = jnp.minimum(at(gain, j) / at(curvature, j), room)
+        room = jnp.minimum(take(high, i) - take(a, i), take(a, j) - take(low, j))
+        length = jnp.minimum(take(gain, j) / take(curvature, j), room)
         a = a + jnp.where(index == i, length, 0) - jnp.where(index == j, length, 0)
-        f = f - length * scale * (at(K, i) - at(K, j))
+        f = f - length * scale * (take(K, i) - take(K, j))
         return a, f, steps + 1, lax.bitcast_convert_type(_folded_max(_bits(gain)), jnp.float32)
 
     def unfinished(state: Any) -> Array:

@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from jaxkern.hardware import is_one_block
 from jaxkern.kernels import Kernel
+from jaxkern.lean import largest
 from jaxkern.linalg.products import Subset
 from jaxkern.qp.matrix import Matrix, reordered, sparse_product
 from jaxkern.qp.problem import Dual, gap
@@ -48,18 +49,19 @@ def advance(
     matrix, numbers = Matrix.of(kernel, X), jnp.arange(len(state.a), dtype=jnp.int32)
     (roughness, remoteness), is_real = matrix.roughness(dual.size), numbers < dual.size
     diagonal = jnp.where(is_real, jnp.abs(kernel.gram_diagonal(X)), 0)
-    # Rounding error on a row grows with its length in feature space, and in the space of X.
-    length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), remoteness)
+    # Rounding error on a row grows with its length in feature space, and with its remoteness in X.
+    length = jnp.maximum(jnp.sqrt(diagonal * dual.size / diagonal.sum()), 1)
+    row_error = roughness * jnp.fmax(30 * length, remoteness)
     # A variable this large would magnify the rough view's error past what checks can mend.
-    largest = 3 * jnp.maximum(tol, spread / 1000) / roughness
+    ceiling = 3 * jnp.maximum(tol, spread / 1000) / roughness
 
     def judged(state: State) -> State:
-        is_too_rough = ~(jnp.abs(state.a).max() < largest)
+        is_too_rough = ~(largest(jnp.abs(state.a)) < ceiling)
         return state._replace(strikes=jnp.maximum(state.strikes, is_too_rough))
 
     def refresh(state: State) -> Array:
         """The gradient, with stale entries updated or doubtful ones recomputed."""
-        doubt = 50 * tol + 30 * roughness * length * jnp.sqrt(state.path)
+        doubt = 50 * tol + row_error * jnp.sqrt(state.path)
         is_doubtful = _may_move(*dual.slopes(state.a, state.f), doubt) | jnp.isinf(state.path)
         wanted = jnp.where(state.checks_next, is_doubtful, state.stale) & is_real
         rows, v = Subset.where(wanted), jnp.where(state.checks_next, state.a, state.pending)
@@ -82,9 +84,9 @@ def advance(
         cases = [size <= 1024, ~may_drop, size <= 4096]
         share = jnp.select(cases, [0.0, 0.02, 0.1], 0.6)
         # Below the gradient's own rounding, steps would wander until the limit.
-        rounding = 4 * jnp.finfo(f.dtype).eps * (jnp.abs(f) + jnp.abs(a) * diagonal).max()
+        rounding = 4 * jnp.finfo(f.dtype).eps * largest(jnp.abs(f) + jnp.abs(a) * diagonal)
         target = jnp.maximum(jnp.maximum(0.9 * tol, rounding), share * state.gap).astype(f.dtype)
-        goal = target, jnp.where(state.is_exact, jnp.inf, largest)
+        goal = target, jnp.where(state.is_exact, jnp.inf, ceiling)
         moved, slope, spent, path = matrix.using(
             state.is_exact if exact is None else exact,
             lambda view: run_rounds(part, reordered(view, order), *goal, allowed, large),
@@ -130,5 +132,6 @@ def advance(
 def _may_move(up: Array, down: Array, margin: Array) -> Array:
     """Whether each variable is in a violating pair, or would be if f moved by `margin`."""
     # Past the optimum these two swap, and the rows that set them still define the intercept.
-    bottom, top = jnp.minimum(down.min(), up.max()), jnp.maximum(down.min(), up.max())
+    ends = largest(up), -largest(-down)
+    bottom, top = jnp.minimum(*ends), jnp.maximum(*ends)
     return ~((up + margin < bottom) & (down - margin > top))

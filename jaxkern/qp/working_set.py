@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxkern.hardware import dual_blocks
+from jaxkern.lean import largest
 from jaxkern.linalg.products import View
 from jaxkern.qp.matrix import sparse_product
 from jaxkern.qp.problem import Dual, gap
@@ -17,9 +18,9 @@ _WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
 
 
 def run_rounds(
-    dual: Dual, view: View, target: Array, largest: Array, allowed: Effort, large: bool
+    dual: Dual, view: View, target: Array, ceiling: Array, allowed: Effort, large: bool
 ) -> tuple[Array, Array, Effort, Array]:
-    """Improve `dual.start` until the gap is within `target`, or a variable reaches `largest`.
+    """Improve `dual.start` until the gap is within `target`, or a variable reaches `ceiling`.
 
     `dual.linear` is the gradient at the start. The variables are in the order of `view.right`,
     and `dual.rows` finds them in `view.left`.
@@ -47,7 +48,7 @@ def run_rounds(
 
         entries = (change != 0).sum() * dual.size.astype(f.dtype) + size * size
         spent = Effort(spent.steps + used.steps, spent.work + used.work + entry_work * entries)
-        goes_on = change.any() & (jnp.abs(new).max() < largest) & (gap(*dual.slopes(a, f)) > target)
+        goes_on = change.any() & (jnp.abs(new).max() < ceiling) & (gap(*dual.slopes(a, f)) > target)
         goes_on &= (spent.steps < allowed.steps) & (spent.work < allowed.work)
         return a, f, spent, path + (change * change).sum(), chosen[: size // 2], goes_on
 
@@ -63,7 +64,7 @@ def _worst_violators(up: Array, down: Array, kept: Array) -> Array:
     Each strided bucket gives its best row of each kind. It has two kept rows and at least four
     in all, so no row is chosen twice.
     """
-    buckets, top, bottom = len(kept) // 2, up.max(), down.min()
+    buckets, top, bottom = len(kept) // 2, largest(up), -largest(-down)
 
     def winners(shortfall: Array, taken: Array) -> Array:
         merit = 1 / (1 + shortfall / (top - bottom))
