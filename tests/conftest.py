@@ -1,4 +1,7 @@
+import functools
+import inspect
 import os
+import types
 
 import jax
 import pytest
@@ -38,3 +41,39 @@ def x64():
 def room_for_code():
     """Tests that only trace never pass through the package's own check."""
     make_room_for_code()
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """`spy(owner, name)` is a list that grows by the arguments of each call to that function."""
+
+    def watch(owner, name):
+        calls, function = [], getattr(owner, name)
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def recording(*args, **kwargs):
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            calls.append(types.SimpleNamespace(**bound.arguments))
+            return function(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, recording)
+        return calls
+
+    return watch
+
+
+@pytest.fixture
+def compilations():
+    """The names of the programs that any thread compiles from now on, with none in memory."""
+    names = []
+
+    def listen(event, seconds, fun_name=None, **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.clear_caches()
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -78,7 +78,7 @@ def test_samples_have_the_posterior_moments():
     assert_allclose(np.cov(draws.T), fitted.covariance(twice), atol=0.04)
 
 
-def test_variance_is_never_negative_and_takes_flat_memory():
+def test_variance_is_never_negative():
     fitted = jk.GaussianProcess(jk.RBF(0.01), noise=1e-12).fit(X, X[:, 0])
     variance = fitted.variance(np.tile(X, (5000, 1)))
     assert 0 <= variance.min() <= variance.max() < 1e-9
