@@ -101,7 +101,7 @@ class Precise(Readable):
             if (is_numpy := isinstance(leaf, np.ndarray | np.generic)) or is_traced(leaf)
             if leaf.dtype == np.float64
         }
-        return self._with(digits)
+        return self._with(digits or None)
 
     def narrowed(self) -> Self:
         """With float32 tracers, which is what a caller's own operations expect."""
@@ -129,7 +129,7 @@ class Precise(Readable):
 
 def protected(result: T) -> T:
     """The result. If it is a float64 fit, it can now be the argument of any trace."""
-    needs_digits = isinstance(result, Precise) and result.is_double and not jax.enable_x64.value
+    needs_digits = isinstance(result, Precise) and result.is_double
     return result.protected() if needs_digits else result  # type: ignore[attr-defined]
 
 
@@ -172,7 +172,7 @@ def _widened(leaf: Any, digits: Numbers) -> Any:
         return leaf
     if digits.dtype == np.uint32 and digits.shape == (*leaf.shape, 2):
         # Bits have no derivative, so the leaf's is the one to keep.
-        change = leaf - lax.stop_gradient(leaf)
+        change = jnp.where(jnp.isfinite(leaf), leaf - lax.stop_gradient(leaf), 0)
         digits = lax.bitcast_convert_type(digits, np.float64) + change
     if digits.dtype != np.float64 or digits.shape != leaf.shape:
         return leaf

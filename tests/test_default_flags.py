@@ -102,7 +102,9 @@ def test_error_bars_of_a_tuned_and_saved_process(tmp_path):
     Z = QUERIES[:, :1]
     expected = fitted.variance(Z)
     assert expected.min() < 1e-8
-    for fit in (fitted, jk.load(tmp_path / "fit.npz")):
+    fresh, used = jk.load(tmp_path / "fit.npz"), jk.load(tmp_path / "fit.npz")
+    assert_allclose(used.variance(Z), expected, 0.05)
+    for fit in (fitted, fresh, used):
         assert_allclose(jax.jit(fit.variance)(Z), expected, 0.05)
         assert_allclose(jax.jit(lambda fit: fit.variance(Z))(fit), expected, 0.05)
 

@@ -103,7 +103,7 @@ class Kernel(Tunable):
         def fill(pair: tuple[tuple[slice, Array], ...]) -> None:
             (rows, x), (columns, z) = pair
             is_diagonal, target = Z is None and rows == columns, matrix[rows, columns]
-            tile, is_finite = map(np.asarray, _tile(self, x, None if is_diagonal else z))
+            tile, is_finite = map(np.asarray, _tile(self, x, z, np.bool_(is_diagonal)))
             if not is_finite:
                 raise KernelOverflowError.of(self, X.dtype)
             target[:] = tile = tile[: len(target), : target.shape[1]]
@@ -151,8 +151,12 @@ def _parts(X: np.ndarray) -> list[tuple[slice, Array]]:
 
 
 @compiled
-def _tile(kernel: Kernel, X: Array, Z: Array | None) -> tuple[Array, Array]:
-    return (values := _gram(kernel, X, Z)), jnp.isfinite((0 * values).sum())
+def _tile(kernel: Kernel, X: Array, Z: Array, is_diagonal: Array) -> tuple[Array, Array]:
+    """A tile, and whether it is finite. Those on the diagonal share the program of the others."""
+    kernel = cast(kernel, X.dtype)
+    is_own = is_diagonal & jnp.eye(len(X), len(Z), dtype=bool)
+    values = jnp.where(is_own, kernel.gram_diagonal(X)[:, None], kernel.gram(X, Z))
+    return values, jnp.isfinite((0 * values).sum())
 
 
 @eqx.filter_jit

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.boundary import float64_scope, precise_method
+from jaxkern.boundary import float64_scope, precise_method, protected
 from jaxkern.hardware import size_class
 from jaxkern.hyperparameters import (
     cast,
@@ -53,7 +53,8 @@ class Posterior(Expansion):
         if is_traced(self):
             return dataclasses.replace(self, factor=self.solver.run(_factorise, self))
         with jax.core.eval_context(), float64_scope():
-            vars(self)["factor"] = jax.tree.map(np.asarray, self.solver.run(_factorise, self))
+            factor = jax.tree.map(np.asarray, self.solver.run(_factorise, self))
+        vars(self).update(vars(protected(dataclasses.replace(self, factor=factor))))
         return self
 
     @precise_method

@@ -39,8 +39,10 @@ class Dual(NamedTuple):
     def spread(self) -> Array:
         """Half the range of the targets, which is 1 for classes and 0 for one class."""
         is_open = self.low < self.high
-        top = jnp.max(self.linear, where=is_open, initial=-jnp.inf)
-        return jnp.maximum(top - jnp.min(self.linear, where=is_open, initial=jnp.inf), 0) / 2
+        top, depth = (
+            largest(jnp.where(is_open, side, -jnp.inf)) for side in (self.linear, -self.linear)
+        )
+        return jnp.maximum(top + depth, 0) / 2
 
     def is_free(self, a: Array) -> Array:
         return (self.low < a) & (a < self.high) & (a != 0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.lean import take
+from jaxkern.lean import largest, take
 from jaxkern.precision import Numbers
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.state import Effort
@@ -59,7 +59,7 @@ def improve_block(
         is_whole: Whether the block holds every variable, so that it pays to go further.
     """
     a, (up, down) = block.start, block.slopes(block.start, f)
-    top, bottom = up.max(), down.min()
+    top, bottom = largest(up), -largest(-down)
     # Each variable keeps to one sign for the round, so that the ℓ₁ term is linear.
     prefers_positive = (f > (top + bottom) / 2) & (block.high > 0)
     is_positive = jnp.where(a == 0, prefers_positive | (block.low == 0), a > 0)
@@ -91,9 +91,9 @@ def _solve_block(
     It iterates in K's precision, on the change in a, until the gap has shrunk by `reduction`.
     """
     # In units where the gap and the largest curvature are one, nothing over- or underflows.
-    bottom = jnp.where(a > low, f, jnp.inf).min()
-    gap = jnp.where(a < high, f, -jnp.inf).max() - bottom
-    unit = jnp.abs(jnp.diag(K)).max()
+    bottom = -largest(jnp.where(a > low, -f, -jnp.inf))
+    gap = largest(jnp.where(a < high, f, -jnp.inf)) - bottom
+    unit = largest(jnp.abs(jnp.diag(K)))
     unit = jnp.where(unit > 0, unit, 1)
     stride = gap / unit
     scaled = (f - bottom) / gap, (low - a) / stride, (high - a) / stride, reduction
@@ -108,7 +108,7 @@ def _solve_block(
     is_roomiest = (jnp.arange(len(a)) == room.argmax()) & (room > 0)
     moved -= jnp.where(is_roomiest, excess, 0)
     # A variable that misses its bound only by rounding would count as free, and set the intercept.
-    slack = 8 * jnp.finfo(a.dtype).eps * jnp.abs(moved - a).max() * (moved != a)
+    slack = 8 * jnp.finfo(a.dtype).eps * largest(jnp.abs(moved - a)) * (moved != a)
     return jnp.where(
         moved >= high - slack, high, jnp.where(moved <= low + slack, low, moved)
     ), steps

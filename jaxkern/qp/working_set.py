@@ -48,7 +48,9 @@ def run_rounds(
 
         entries = (change != 0).sum() * dual.size.astype(f.dtype) + size * size
         spent = Effort(spent.steps + used.steps, spent.work + used.work + entry_work * entries)
-        goes_on = change.any() & (jnp.abs(new).max() < ceiling) & (gap(*dual.slopes(a, f)) > target)
+        goes_on = (
+            change.any() & (largest(jnp.abs(new)) < ceiling) & (gap(*dual.slopes(a, f)) > target)
+        )
         goes_on &= (spent.steps < allowed.steps) & (spent.work < allowed.work)
         return a, f, spent, path + (change * change).sum(), chosen[: size // 2], goes_on
 
