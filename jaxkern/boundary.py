@@ -123,7 +123,8 @@ class Precise(Readable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle would hold each view as a second copy."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        whole = as_made(self)
+        fields = {field.name: getattr(whole, field.name) for field in dataclasses.fields(self)}
         return _unpickled, (type(self), fields | {"digits": None})
 
 
@@ -131,6 +132,12 @@ def protected(result: T) -> T:
     """The result. If it is a float64 fit, it can now be the argument of any trace."""
     needs_digits = isinstance(result, Precise) and result.is_double
     return result.protected() if needs_digits else result  # type: ignore[attr-defined]
+
+
+def as_made(value: T) -> T:
+    """The value, or for a fit that came out of a trace in float32, its float64 arrays again."""
+    with jax.enable_x64(True):
+        return value if (whole := _restored(value)) is value else on_host(whole)
 
 
 def _unpickled(kind: type[Precise], fields: dict[str, Any]) -> Precise:

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from jaxkern.boundary import protected
+from jaxkern.boundary import as_made, protected
 from jaxkern.hyperparameters import Tunable, check_values
 
 State: TypeAlias = dict[str, Any]
@@ -47,7 +47,8 @@ def of_fields(base: Any, stored: str, *migrations: Migration) -> Schema:
         return [*stored.split(), *own]
 
     def pack(value: Any) -> State:
-        return {name: getattr(value, name) for name in names(type(value))}
+        whole = as_made(value)
+        return {name: getattr(whole, name) for name in names(type(value))}
 
     def unpack(kind: Any, state: State) -> Any:
         if sorted(state) != sorted(names(kind)):

@@ -91,9 +91,11 @@ def test_timestamps_that_a_function_closes_over(build):
     assert_allclose(slope, gamma * difference, 1e-3, 1e-4)
 
 
-def test_a_fit_that_a_jitted_function_returns():
+def test_a_fit_that_a_jitted_function_returns(tmp_path):
     fitted = jax.jit(lambda model: model.fit(TIMES, SIGNAL))(jk.Ridge(jk.RBF(2.0**-10), 2.0**-30))
-    assert_allclose(fitted.predict(TIMES), SIGNAL, atol=1e-4)
+    jk.save(tmp_path / "fit.npz", fitted)
+    for fit in (fitted, pickle.loads(pickle.dumps(fitted)), jk.load(tmp_path / "fit.npz")):
+        assert_allclose(fit.predict(TIMES), SIGNAL, atol=1e-4)
 
 
 def test_error_bars_of_a_tuned_and_saved_process(tmp_path):

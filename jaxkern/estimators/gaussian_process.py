@@ -222,8 +222,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         if needs_theta or not isinstance(self.kernel_, Kernel):
             self.kernel_ = self._tuned_theta()
             return
-        self.amplitude_ = target_variance(self.y_train_)
-        self.noise_ = self.amplitude_ / 10
+        self.amplitude_ = float(np.mean(self.y_train_**2)) or 1.0
+        self.noise_ = target_variance(self.y_train_) / 10
         best = self._search([self.kernel_], {}, ["noise", "mean"], self.ard)
         self.kernel_, self.noise_ = best.kernel.k1, float(best.kernel.k2.noise_level)
         self.amplitude_ = float(best.amplitude)

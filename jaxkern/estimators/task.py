@@ -1,5 +1,6 @@
 """One choice from a grid, laid out on its folds as a problem for the core's search."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ from jaxkern.hardware import require_memory
 from jaxkern.hyperparameters import hyperparameters
 from jaxkern.inputs import as_weights
 from jaxkern.models.pairs import require_two_classes
-from jaxkern.selection.copies import merge_copies
+from jaxkern.selection.copies import can_merge, merge_copies
 from jaxkern.selection.folds import Splits, make_splits
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Point
@@ -62,9 +63,10 @@ class Task:
         self._replays, self._place, loss = [True], None, loss_for(scoring, y, scores, self._classes)
         self._y, self.has_leaked = y, False
 
-        if splits is None and not self._prefix and hasattr(self.model, "leave_one_out"):
+        has_closed_form = not self._prefix and hasattr(self.model, "leave_one_out")
+        if splits is None and has_closed_form and can_merge(self._copies, y):
             self.splits, self._folds = [(everything, everything)], [whole]
-            kept, self._place, weight, scores = merge_copies(self._copies(), weight, scores)
+            kept, self._place, weight, scores = merge_copies(self._copies, weight, scores)
             merged = X[kept], y[kept], weight
             self.problem = Problem(self.model, *merged, None, loss, score_weight=scores)
             return
@@ -84,7 +86,7 @@ class Task:
     def default_splits(self) -> Splits:
         """Shuffled folds that keep copies together."""
         strata = class_numbers(self._inner, self._whole.train[1])
-        return make_splits(None, len(strata), self._copies(), strata)
+        return make_splits(None, len(strata), self._copies, strata)
 
     def params(self, point: Point) -> dict[str, Any]:
         """The estimator parameters of a point of the search."""
@@ -110,6 +112,7 @@ class Task:
         is_matrix = get_tags(self._inner).input_tags.pairwise
         return (_safe_indexing(X, train, axis=1) if is_matrix else X), y
 
+    @functools.cached_property
     def _copies(self) -> np.ndarray:
         is_computed = self._prefix or get_tags(self._inner).input_tags.pairwise
         return copies_in(self._data[0], self._whole.test[0] if is_computed else None, self._y)

@@ -236,3 +236,10 @@ class WhiteProcess(GaussianProcess):
 
     def row_noise(self, X: Array) -> Array:
         return super().row_noise(X) + (white_noise(self.kernel, X) if has_white(self.kernel) else 0)
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
+        """Its mean stays at zero, so the amplitude must account for an offset of y too."""
+        ranges = super().ranges(X, y, weight, ard=ard)
+        start, low, high = ranges["amplitude"]
+        ratio = max(float(np.mean(y**2)) / target_variance(y), 1)
+        return ranges | {"amplitude": Range(start * ratio, low, high * ratio)}

@@ -145,7 +145,7 @@ def _squared_distances(X: Array, Z: Array, weight: Array, scale: Array, exact: b
         return at + 1, jnp.where(at > 0, total, 0) + _column_term(*column)
 
     # A loop that is usually empty, since under `vmap` a `cond` would pay for both of its branches.
-    start = np.uint32(0), _expanded(X, Z, weight)
+    start: Any = np.uint32(0), _expanded(X, Z, weight)
     columns, distances = lax.while_loop(has_columns_left, add_column, start)
     # Equal rows get exactly zero. Written this way round, NaN passes through.
     rounding = jnp.where(columns == 0, 8 * jnp.finfo(X.dtype).eps * x_norms, 0)

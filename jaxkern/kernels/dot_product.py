@@ -1,9 +1,6 @@
 """Kernels that depend only on the inner product of two rows."""
 
 import abc
-import itertools
-import math
-from collections import Counter
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -46,12 +43,6 @@ class Linear(DotProduct):
     def profile(self, inner_product: Array) -> Array:
         return inner_product
 
-    def feature_count(self, columns: int) -> float:
-        return columns
-
-    def feature_map(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
-        return X
-
 
 def _whole_degree(degree: Any) -> int:
     if not (degree >= 0 and float(degree).is_integer()):
@@ -74,19 +65,6 @@ class Polynomial(DotProduct):
 
     def profile(self, inner_product: Array) -> Array:
         return (inner_product + scalar("coef0", self.coef0)) ** self.degree
-
-    def feature_count(self, columns: int) -> float:
-        return math.comb(columns + self.degree, columns) if self.coef0 >= 0 else math.inf
-
-    def feature_map(self, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
-        """The monomials, each times the root of its coefficient in the expanded power."""
-        constant = jnp.full((len(X), 1), scalar("coef0", self.coef0), X.dtype)
-        scaled = jnp.hstack([jnp.sqrt(constant), X * jnp.sqrt(per_feature(self.gamma, X))[None]])
-        terms = list(itertools.combinations_with_replacement(range(scaled.shape[1]), self.degree))
-        repeats = [math.prod(map(math.factorial, Counter(term).values())) for term in terms]
-        orderings = np.array([math.factorial(self.degree) / count for count in repeats])
-        monomials = scaled[:, np.array(terms, np.int32)].prod(2)
-        return monomials * np.sqrt(orderings).astype(X.dtype)[None]
 
 
 class Sigmoid(DotProduct):

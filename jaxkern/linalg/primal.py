@@ -17,11 +17,13 @@ class Primal(NamedTuple):
     """The minimum of ``Σ wᵢ (yᵢ - featuresᵢ·slopes - intercept)² + alpha ‖slopes‖²``.
 
     Attributes:
+        coef: Of the same model as an expansion on the rows.
         leverage: How far each row's fitted value follows its own target.
     """
 
     slopes: Float[Array, "k t"]
     intercept: Float[Array, " t"]
+    coef: Float[Array, "n t"]
     residuals: Float[Array, "n t"]
     leverage: Float[Array, " n"]
 
@@ -47,9 +49,12 @@ class Primal(NamedTuple):
         solution = matmul(inverse, matmul(weighted.T, Y))
         slopes = matmul(basis, solution)
         leverage = (matmul(weighted, inverse) * whitened).sum(1) + share
-        return cls(
-            slopes, offset - matmul(origin, slopes), Y - matmul(whitened, solution), leverage
-        )
+        residuals = Y - matmul(whitened, solution)
+        # A small alpha magnifies the residuals' rounding. Remove the part that predictions see.
+        coef = weight[:, None] * residuals / alpha
+        excess = matmul(whitened.T, coef) - matmul(basis.T, slopes)
+        coef -= matmul(weighted, matmul(inverse, excess)) + jnp.outer(share, coef.sum(0))
+        return cls(slopes, offset - matmul(origin, slopes), coef, residuals, leverage)
 
 
 def _orthonormaliser(design: Array) -> Array:

@@ -1,7 +1,6 @@
-"""Ridge on the explicit features of a linear or polynomial kernel."""
+"""Ridge on the explicit features of linear and polynomial kernels, and their sums and products."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +9,11 @@ from jaxtyping import Array, Float
 
 from jaxkern.dispatch import compiled
 from jaxkern.hardware import memory_limit, size_class
-from jaxkern.hyperparameters import cast
+from jaxkern.hyperparameters import cast, hyperparameters, replace
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
-from jaxkern.kernels import Kernel, Linear, Polynomial
+from jaxkern.kernels import Kernel, Linear
 from jaxkern.kernels.base import scalar
+from jaxkern.kernels.explicit import feature_count, feature_map
 from jaxkern.linalg.primal import Primal
 from jaxkern.models.expansion import Expansion, Terms, checked_values, in_chunks
 from jaxkern.precision import Numbers, is_tracing, matmul, on_host
@@ -30,7 +30,6 @@ class PrimalFit(Expansion):
         slopes: The coefficient of each feature: for `Linear`, of each column of X.
     """
 
-    kernel: Linear | Polynomial
     slopes: Numbers
 
     def evaluate(self, X: Numbers) -> Numbers:
@@ -47,8 +46,8 @@ def is_narrow(kernel: Kernel, X: Numbers) -> bool:
 
 
 def has_few_features(kernel: Kernel, X: Numbers) -> bool:
-    """Whether a concrete kernel has explicit features, and few enough to solve for."""
-    count = kernel.feature_count(X.shape[1]) if type(kernel) in (Linear, Polynomial) else math.inf  # type: ignore[attr-defined]
+    """Whether a kernel has explicit features, and few enough to solve for."""
+    count = feature_count(kernel, X.shape[1])
     return count <= _MOST_FEATURES and 64 * count * (X.shape[0] + count) <= memory_limit()
 
 
@@ -58,23 +57,59 @@ def fit_primal(
     size = size_class(len(X))
     padded = pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0)
     terms, slopes = on_host(_solve(kernel, alpha, intercept, *padded))
-    return PrimalFit(kernel, X if is_tracing() else X.copy(), *terms.leading(len(X)), slopes)  # type: ignore[arg-type]
+    return PrimalFit(kernel, X if is_tracing() else X.copy(), *terms.leading(len(X)), slopes)
+
+
+def primal_loo_residuals(
+    kernel: Kernel,
+    alpha: Array,
+    intercept: bool,
+    data: tuple[Array, Array, Array],
+    otherwise: Callable[[], Array],
+) -> Array:
+    """The leave-one-out residuals of X, Y and weights, from `otherwise` where this cannot tell."""
+    # The features hold the roots of the hyperparameters, which have a slope only above zero.
+    values = {name: found.value for name, found in hyperparameters(kernel).items()}
+    is_positive = jnp.array([(value > 0).all() for value in values.values()], bool).all()
+    kernel = replace(kernel, {name: jnp.where(v > 0, v, 1) for name, v in values.items()})
+    X, Y, weight = data
+    found = Primal.solve(feature_map(kernel, X), Y, weight, alpha, intercept)
+    # A row that alone decides a slope leaves no digits in this difference.
+    rest = 1 - found.leverage[:, None]
+    has_digits = rest.min() > jnp.finfo(X.dtype).eps ** 0.5
+    return lax.cond(is_positive & has_digits, lambda: found.residuals / rest, otherwise)  # type: ignore[no-any-return]
 
 
 def fit_minimum_norm(
-    kernel: Linear | Polynomial, intercept: bool, X: np.ndarray, y: np.ndarray, weight: np.ndarray
-) -> PrimalFit:
-    """The limit of the fit as alpha falls to zero, with the smallest `coef` that gives it."""
+    kernel: Kernel, alpha: float, intercept: bool, X: np.ndarray, y: np.ndarray, weight: np.ndarray
+) -> PrimalFit | None:
+    """The smallest slopes among those that fit equally well, or None if there are no features."""
     features, Y = np.asarray(_features(kernel, X)), y.reshape(len(y), -1)
+    if not np.isfinite(features).all():
+        return None
     root, share = np.sqrt(weight)[:, None], intercept * weight / weight.sum()
     origin, offset = share @ features, share @ Y
-    design = root * (features - origin)
-    slopes = np.linalg.lstsq(design, root * (Y - offset))[0]
-    coef = root * np.linalg.lstsq(design.T, slopes)[0]
+    design, targets = root * (features - origin), root * (Y - offset)
+    ridge = np.sqrt(alpha, dtype=X.dtype) * np.eye(len(origin), dtype=X.dtype)
+    slopes = _least_squares(np.vstack([design, ridge]), pad_rows(targets, len(X) + len(ridge), 0))
+    dual = (targets - design @ slopes) / alpha if alpha else np.linalg.lstsq(design.T, slopes)[0]
+    coef = root * dual
     info = Info(np.int32(Status.OK), np.int32(1), X.dtype.type(0))
     magnified = np.asarray(_cancellation(features, slopes, Y - offset, weight))
     terms = Terms(coef, offset - origin @ slopes, info, magnified).shaped(y)
     return PrimalFit(kernel, X.copy(), *terms, slopes.reshape(-1, *y.shape[1:]))
+
+
+def _least_squares(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The shortest solution, with the rank judged on columns of equal length."""
+    lengths, eps = np.linalg.norm(design, axis=0), np.finfo(design.dtype).eps
+    unit = np.where(lengths > 0, lengths, 1)[:, None]
+    U, spectrum, Vt = np.linalg.svd(design / unit.T, full_matrices=False)
+    is_kept = spectrum > len(design) * eps * spectrum[0]
+    solution = Vt[is_kept].T @ (U[:, is_kept].T @ targets / spectrum[is_kept, None]) / unit
+    # Dividing by a short column's length would magnify its rounding in these directions.
+    free = np.where(np.abs(Vt[~is_kept]) > eps**0.7, Vt[~is_kept], 0).T / unit
+    return np.asarray(solution - free @ np.linalg.lstsq(free, solution)[0])
 
 
 def joined(fits: Sequence[Expansion], order: np.ndarray) -> Expansion:
@@ -88,31 +123,30 @@ def joined(fits: Sequence[Expansion], order: np.ndarray) -> Expansion:
     fields = worst.kernel, worst.centers, coef, intercept, worst.info, worst.cancellation
     if not any(isinstance(fit, PrimalFit) for fit in fits):
         return Expansion(*fields)
-    features = np.asarray(_features(worst.kernel, worst.centers))  # type: ignore[arg-type]
+    features = np.asarray(_features(worst.kernel, worst.centers))
     slopes = (fit.slopes if isinstance(fit, PrimalFit) else features.T @ fit.coef for fit in fits)
-    return PrimalFit(*fields, stacked(slopes))  # type: ignore[arg-type]
+    return PrimalFit(*fields, stacked(slopes))
 
 
 @compiled
-def _features(kernel: Linear | Polynomial, X: Array) -> Array:
-    return cast(kernel, X.dtype).feature_map(X)
+def _features(kernel: Kernel, X: Array) -> Array:
+    return feature_map(cast(kernel, X.dtype), X)
 
 
 @compiled
 def _solve(
-    kernel: Linear | Polynomial, alpha: Array, intercept: bool, X: Array, y: Array, weight: Array
+    kernel: Kernel, alpha: Array, intercept: bool, X: Array, y: Array, weight: Array
 ) -> tuple[Terms, Array]:
     features, Y = _features(kernel, X), y.reshape(len(y), -1)
     alpha = scalar("alpha", alpha).astype(X.dtype)
     found = Primal.solve(features, Y, weight, alpha, intercept)
-    coef = weight[:, None] * found.residuals / alpha
     centred = Y - matmul(intercept * weight / weight.sum(), Y)[None]
     magnified = _cancellation(*lax.stop_gradient((features, found.slopes, centred, weight)))
     is_sound = is_accurate(magnified, X.dtype) & (alpha > 0)
     status = jnp.where(is_sound, Status.OK.value, Status.ILL_CONDITIONED.value).astype(jnp.int32)
     info = Info(status, jnp.int32(1), magnified * jnp.finfo(X.dtype).eps)
     coef, constant, slopes = (
-        unless_failed(part, is_sound) for part in (coef, found.intercept, found.slopes)
+        unless_failed(part, is_sound) for part in (found.coef, found.intercept, found.slopes)
     )
     return Terms(coef, constant, info, magnified).shaped(y), slopes.reshape(-1, *y.shape[1:])
 
@@ -127,7 +161,7 @@ def _cancellation(features: Array, slopes: Array, targets: Array, weight: Array)
 
 @compiled
 def _evaluate(
-    kernel: Linear | Polynomial, slopes: Array, intercept: Array, magnified: Array, X: Array
+    kernel: Kernel, slopes: Array, intercept: Array, magnified: Array, X: Array
 ) -> Float[Array, "n *t"]:
     values = matmul(_features(kernel, X), slopes.astype(X.dtype)) + intercept.astype(X.dtype)[None]
     return unless_failed(values, is_accurate(magnified, X.dtype))

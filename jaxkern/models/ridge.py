@@ -16,8 +16,8 @@ from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_dataset, pad_rows
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
+from jaxkern.kernels.explicit import feature_count
 from jaxkern.linalg.leave_one_out import loo_residuals
-from jaxkern.linalg.primal import Primal
 from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.linalg.regularised import System, as_columns, as_folds
 from jaxkern.linalg.tiles import is_slow, stored
@@ -29,6 +29,7 @@ from jaxkern.models.primal import (
     fit_primal,
     has_few_features,
     is_narrow,
+    primal_loo_residuals,
 )
 from jaxkern.models.solvers import (
     CG,
@@ -105,9 +106,10 @@ class Ridge(Tunable):
     def fit_least_squares(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Expansion:
         """The minimum-norm least-squares solution, for a system that `fit` refuses."""
         rows, y, weight = as_dataset(X, y, sample_weight)
-        if not is_tracing() and self.alpha == 0 and has_few_features(self.kernel, rows):
-            fit = fit_minimum_norm(self.kernel, self.fit_intercept, rows, y, weight)  # type: ignore[arg-type]
-            return fit.with_columns_of(X)
+        if not is_tracing() and has_few_features(self.kernel, rows):
+            settings = self.kernel, float(self.alpha), self.fit_intercept
+            if fit := fit_minimum_norm(*settings, rows, y, weight):
+                return fit.with_columns_of(X)
         require_matrices(6, rows, "Raise alpha, so that the system can be solved.")
         terms = on_host(_least_squares(self, rows, y, weight))
         return Expansion(self.kernel, rows.copy(), *terms).with_columns_of(X)
@@ -129,13 +131,11 @@ class Ridge(Tunable):
             system = self._system(X, weight)
             return loo_residuals(system, centred, intercept=intercept, sketch=sketch)
 
-        if not self._is_primal(X):
-            return y - from_dual().reshape(y.shape)
-        found = Primal.solve(X, centred, weight, scalar("alpha", self.alpha), intercept)
-        # A row that alone decides a slope leaves no digits here, and the dual does not mind it.
-        rest = 1 - found.leverage[:, None]
-        has_digits = rest.min() > jnp.finfo(X.dtype).eps ** 0.5
-        residual = lax.cond(has_digits, lambda: found.residuals / rest, from_dual)
+        if self._is_primal(X) or 4 * feature_count(self.kernel, X.shape[1]) <= min(len(X), 2000):
+            alpha, data = scalar("alpha", self.alpha), (X, centred, weight)
+            residual = primal_loo_residuals(self.kernel, alpha, intercept, data, from_dual)
+        else:
+            residual = from_dual()
         return y - residual.reshape(y.shape)
 
     def leave_out(self, X: Array, y: Array, weight: Array, folds: Int[Array, "k m"]) -> Array:
@@ -184,7 +184,7 @@ class Ridge(Tunable):
         if not isinstance(self.solver, Nystrom):
             return not (fit.info.ok and fit.cancellation**2 * eps < 1)
         # Enough drawn centres span the features, but their jitter hides the smallest of them.
-        count = self.kernel.feature_count(X.shape[1])  # type: ignore[attr-defined]
+        count = feature_count(self.kernel, X.shape[1])
         spans = self.solver.centers is None and self.solver.n_centers >= count
         return bool(spans and eps * weight.sum() * typical_value(self.kernel, X) > self.alpha)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 # With m distinct rows among n, m² ≤ this × n means a few settings that are each repeated often.
 _FEW_SETTINGS = 5.5
+# Fewer settings than this may be a design even if they are continuous and have no noise.
+_MANY_SETTINGS = 10
 # The counts of this many sets of equal rows do not share a factor by chance.
 _MANY_SETS = 20
 # Targets count as noisy if this share of the repeated rows have the X of a row with another y.
@@ -16,37 +18,46 @@ _NOISY_SHARE = 0.2
 
 
 def find_copies(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """For each row, the first row that it is a copy of, which may be itself."""
+    """A label for each row, which those to hold out together share. They have equal X."""
     setting, target, rows = row_numbers(X), row_numbers(y), np.arange(len(X))
     equal = row_numbers(np.column_stack([setting, target]))
     counts = np.bincount(equal)
-    if counts.max() == 1 or (setting.max() + 1) ** 2 <= _FEW_SETTINGS * len(X):
+    if counts.max() == 1:
         return rows
+    distinct = distinct_rows(X)
+    is_discrete = _is_discrete(distinct)
+    # Exact repeats of many continuous rows and their targets are no design, but a repeated file.
+    may_be_designed = is_discrete or len(distinct) < max(_MANY_SETTINGS, len(counts))
+    if may_be_designed and len(distinct) ** 2 <= _FEW_SETTINGS * len(X):
+        return rows
+
     # A file that is present several times multiplies every count.
     times = np.gcd.reduce(counts) if len(counts) >= _MANY_SETS else 1
-    order = np.argsort(equal, kind="stable")
-    originals, copies = order[::times], np.empty_like(rows)
-    if _repeats_by_chance(X[originals], setting[originals], target[originals], equal[originals]):
-        copies[order] = originals.repeat(times)
-    else:
-        copies[order] = order[counts.cumsum() - counts].repeat(counts)
-    return copies
+    order, counts = np.argsort(equal, kind="stable"), counts // times
+    originals, first = order[::times], np.unique(equal, return_index=True)[1]
+    if counts.max() == 1:
+        return first[equal]
 
+    def share_of_repeats(numbers: np.ndarray) -> float:
+        """Of the repeated rows, those whose number belongs to several sets of equal rows."""
+        return float(np.average(np.bincount(numbers)[numbers] > 1, weights=counts - 1))
 
-def _repeats_by_chance(
-    X: np.ndarray, setting: np.ndarray, target: np.ndarray, equal: np.ndarray
-) -> bool:
-    """The last three arguments number each row's X, its y, and the two together."""
-    _, first, counts = np.unique(equal, return_index=True, return_counts=True)
-    if len(first) == len(X):
-        return False
-    has_other_targets = np.bincount(setting[first])[setting[first]] > 1
-    has_common_target = np.bincount(target[first])[target[first]] > 1
-    if np.average(has_other_targets, weights=counts - 1) >= _NOISY_SHARE:
+    if share_of_repeats(setting[first]) >= _NOISY_SHARE:
         # Noise repeats a discrete target, but never a continuous one.
-        return bool(np.average(has_common_target, weights=counts - 1) >= 0.5)
-    distinct = distinct_rows(X)
-    return bool(0.6 < _expected_repeats(distinct, len(X)) / (len(X) - len(distinct)) < 1.5)
+        is_chance = share_of_repeats(target[first]) >= 0.5
+        if is_chance and not is_discrete:  # Continuous rows that were labelled several times.
+            return np.unique(setting, return_index=True)[1][setting]
+    else:
+        ratio = _expected_repeats(distinct, len(originals)) / (len(originals) - len(distinct))
+        # Draws from a small population have high counts that vary, as those of copies do not.
+        is_saturated = is_discrete and counts.mean() >= 3 and counts.var() >= counts.mean() / 2
+        is_chance = bool(is_saturated or 0.6 < ratio < 1.5)
+    return originals.repeat(times)[np.argsort(order)] if is_chance else first[equal]
+
+
+def _is_discrete(distinct: np.ndarray) -> bool:
+    """Whether each column repeats its values among the distinct rows."""
+    return all(2 * len(np.unique(column)) <= len(distinct) for column in distinct.T)
 
 
 def _expected_repeats(distinct: np.ndarray, rows: int) -> float:
@@ -60,12 +71,18 @@ def _expected_repeats(distinct: np.ndarray, rows: int) -> float:
     return float(rows + np.expm1(-rows * chance) / chance)
 
 
+def can_merge(copies: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the rows that share a label share their targets too."""
+    _, first, place = np.unique(copies, return_index=True, return_inverse=True)
+    return bool((y[first[place]] == y).all())
+
+
 def merge_copies(copies: np.ndarray, *weights: np.ndarray) -> tuple[np.ndarray, ...]:
     """One row for each set of `copies`, where each given row went, and the sets' summed weights.
 
     A row with the weight of all its copies gives the same fit, and holds them out together.
     """
-    kept, place = np.unique(copies, return_inverse=True)
+    _, kept, place = np.unique(copies, return_index=True, return_inverse=True)
     return kept, place, *(np.bincount(place, weight).astype(weight.dtype) for weight in weights)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.hyperparameters import per_row
-from jaxkern.selection.copies import distinct_rows, find_copies, merge_copies
+from jaxkern.selection.copies import can_merge, distinct_rows, find_copies, merge_copies
 from jaxkern.selection.folds import (
     SMALLEST_CLASS,
     Splits,
@@ -104,10 +104,15 @@ class Problem:
 
         if not per_row(model):
             X, y, weight = (part[weight > 0] for part in dataset)
-            kept, place, weight = merge_copies(find_copies(X, y), weight)
-            X, y = X[kept], y[kept]
-            if objective is marginal_loss:  # A copy is not a second observation.
-                weight = (weight / np.bincount(place)).astype(weight.dtype)
+            copies = find_copies(X, y)
+            if can_merge(copies, y):
+                kept, place, weight = merge_copies(copies, weight)
+                X, y = X[kept], y[kept]
+                if objective is marginal_loss:  # A copy is not a second observation.
+                    weight = (weight / np.bincount(place)).astype(weight.dtype)
+            elif objective in (None, cv_loss):
+                splits = make_splits(cv, len(X), copies, strata_of(model, y))
+                return cls(model, X, y, weight, splits, loss)
         if objective is marginal_loss:
             return cls(model, X, y, weight, None, is_marginal=True)
         has_closed_form = all(hasattr(one, "leave_one_out") for one in models)

@@ -115,6 +115,14 @@ def test_jaxkern_kernel_is_tuned_with_an_amplitude_and_a_noise(unit):
         assert_allclose(getattr(model, name), getattr(same, name), 1e-7, 1e-12 * unit)
 
 
+@pytest.mark.parametrize("offset", [1e2, 1e4, 1e5])
+def test_targets_with_an_offset(offset):
+    X, y = wave(80, 2, noise=0.3)
+    mean, deviation = GaussianProcessRegressor(jk.RBF()).fit(X, y + offset).predict(X, True)
+    assert rmse(mean - offset, wave(80, 2, noise=0)[1]) < 0.3
+    assert_allclose(deviation.mean(), rmse(mean - offset, y), 0.25)
+
+
 def test_alpha_is_the_floor_of_the_tuned_noise():
     model = GaussianProcessRegressor(jk.RBF(), alpha=0.5).fit(X, Y)
     assert model.noise_ < 1e-3

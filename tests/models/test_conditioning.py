@@ -97,6 +97,42 @@ def test_polynomial_ridge_on_raw_features(coef0):
     assert_allclose(model.predict(X), np.float64(expected), 1e-6)
 
 
+def test_polynomial_leave_one_out_on_raw_features(x64):
+    (X, y), model = wave(30, 2), jk.Ridge(jk.Polynomial(2))
+    for coef0 in (1.0, 0.0, -0.01):  # Only the first has features with derivatives.
+        function = jax.jit(lambda c: jk.loo_loss(jk.Ridge(jk.Polynomial(2, 1.0, c), 5.0), X, y))
+        difference = (function(coef0 + 1e-5) - function(coef0 - 1e-5)) / 2e-5
+        assert_allclose(jax.grad(function)(coef0), difference, 1e-5)
+    X[:, 1] = 1e6 * (1 + 0.3 * X[:, 1])
+    K = (exactly(X) @ exactly(X).T + 1) ** 2
+    expected = K[0, 1:] @ exact_solution(K[1:, 1:] + exactly(np.eye(29)), exactly(y[1:]))
+    assert_allclose(jk.loo_predict(model, X, y)[0], float(expected), 1e-7)
+
+
+def test_sums_and_products_of_linear_kernels():
+    X, y = large_columns(1e8)
+    kernel = 4.0 * jk.Linear().on([0, 1, 2]) + jk.Constant(9)
+    features = np.c_[2 * X[:, :3], np.full(100, 3)]
+    found = jk.Ridge(kernel).fit(X, y).predict(X)
+    assert_allclose(found, exact_line(features, y, features), atol=1e-6)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_dual_coefficients_give_the_predictions(intercept):
+    X = 1000 * wave(100)[0]
+    model = estimators.KernelRidge(1e-4, fit_intercept=intercept).fit(X, y := X @ [1, 2, 3])
+    assert_allclose(X @ X.T @ model.dual_coef_ + model.intercept_, y, atol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-12])
+def test_a_timestamp_twice_beside_a_small_column(alpha):
+    X, y = wave(100)
+    X = X * [1e-3, 1e9, 1] + [0, 1.7e12, 0]
+    with pytest.warns(linalg.LinAlgWarning):
+        found = estimators.KernelRidge(alpha).fit(X[:, [0, 1, 1, 2]], y).predict(X[:, [0, 1, 1, 2]])
+    assert_allclose(found, exact_line(X, y, X, 0), atol=1e-6)
+
+
 def test_least_squares_with_a_large_column():
     X, y = large_columns(1e7)
     with pytest.warns(linalg.LinAlgWarning):
@@ -106,7 +142,7 @@ def test_least_squares_with_a_large_column():
 
 def test_uncertain_coefficients_still_predict():
     X, y = large_columns(1e6, 500)
-    model = jk.Ridge(jk.Linear() + jk.Constant(), 2.0)
+    model = jk.Ridge(jk.Warped(jk.Linear(), jax.numpy.positive) + jk.Constant(), 2.0)
     with_ones = np.c_[X, np.ones(500)]
     assert_allclose(model.fit(X, y).predict(X), exact_line(with_ones, y, with_ones, 2), atol=0.02)
     expected = exact_line(with_ones[1:], y[1:], with_ones[:1], 2)

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
+from jaxkern import RBF, Ridge, tune
 from jaxkern.estimators import SVC, GradientSearchCV, KernelRidge, KernelRidgeClassifier
 from jaxkern.selection.copies import find_copies
 
@@ -43,6 +44,29 @@ def test_rows_that_are_drawn_again(seed):
         (X, level),
     ]:
         assert_array_equal(find_copies(rows[drawn], y[drawn]), drawn)
+
+
+@pytest.mark.parametrize(("rows", "times"), [(50, 10), (11, 2)])
+def test_a_small_file_that_is_present_many_times(rows, times):
+    X, y = np.split(np.random.default_rng(0).normal(size=(rows, 6)), [5], axis=1)
+    found = find_copies(np.tile(X, (times, 1)), np.tile(y, (times, 1)))
+    assert_array_equal(found, np.tile(np.arange(rows), times))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_draws_from_a_few_discrete_profiles(seed):
+    rng = np.random.default_rng(seed)
+    drawn, (X, level) = rng.integers(100, size=600), table(100, 12, 0, seed)
+    y = (level > 0)[drawn] ^ (rng.random(600) < 0.02)
+    assert_array_equal(find_copies(X[drawn], y), np.arange(600))
+
+
+def test_continuous_rows_that_are_labelled_several_times():
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.normal(size=(150, 5)), (3, 1)), np.tile(rng.random(150) < 0.5, 3)
+    y[300:375] ^= True
+    assert 0.4 < GradientSearchCV(KernelRidgeClassifier()).fit(X, y).best_score_ < 0.62
+    assert tune(Ridge(RBF(), fit_intercept=True), X, y).loss > 0.9 * y.var()
 
 
 @pytest.mark.parametrize(
