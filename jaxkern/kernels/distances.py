@@ -106,9 +106,9 @@ def _factors(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
 
 
 def _expanded(X: Array, Z: Array, weight: Array) -> Array:
-    """The distances from one matrix product."""
-    left, right = _factors(X, Z, weight)
-    return matmul(left, right.T)
+    """The product of `_factors`, in a form whose derivative is quicker to compile."""
+    (X, x_norms), (Z, z_norms) = _centred(X, Z, weight), _centred(Z, Z, weight)
+    return matmul(X * (-2 * weight)[None], Z.T) + x_norms[:, None] + z_norms[None]
 
 
 def _is_out_of_reach(z_norms: Array, scale: Array) -> Array:
@@ -116,14 +116,15 @@ def _is_out_of_reach(z_norms: Array, scale: Array) -> Array:
     return scale * largest(z_norms) > reach(z_norms.dtype)
 
 
-def _column_term(x: Float[Array, " n"], z: Float[Array, " m"], weight: Array) -> Array:
-    return weight * (x[:, None] - z[None]) ** 2
+def _column_term(X: Array, Z: Array, weight: Array, at: Array) -> Array:
+    return take(weight, at) * (take(X, at, 1)[:, None] - take(Z, at, 1)[None]) ** 2
 
 
 def _by_columns(X: Array, Z: Array, weight: Array) -> Array:
     """As `summed`, but slower to run and quicker to compile, for a branch that seldom runs."""
-    step = jax.checkpoint(lambda total, column: (total + _column_term(*column), None))
-    return lax.scan(step, jnp.zeros((len(X), len(Z)), X.dtype), (X.T, Z.T, weight))[0]
+    term = jax.checkpoint(_column_term, prevent_cse=False)
+    zeros = jnp.zeros((len(X), len(Z)), X.dtype)
+    return lax.fori_loop(0, X.shape[1], lambda at, total: total + term(X, Z, weight, at), zeros)  # type: ignore[no-any-return]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
@@ -134,6 +135,7 @@ def _squared_distances(X: Array, Z: Array, weight: Array, scale: Array, exact: b
     if len(X) == 1:  # Centring Z would already be as much work.
         return (weight[None] * (X - Z) ** 2).sum(1)[None]
 
+    left, right = _factors(X, Z, weight)
     x_norms, z_norms = _centred(X, Z, weight)[1], _centred(Z, Z, weight)[1]
 
     def has_columns_left(state: tuple[Array, Array]) -> Array:
@@ -141,11 +143,10 @@ def _squared_distances(X: Array, Z: Array, weight: Array, scale: Array, exact: b
 
     def add_column(state: tuple[Array, Array]) -> tuple[Array, Array]:
         at, total = state
-        column = take(X, at, 1), take(Z, at, 1), take(weight, at)
-        return at + 1, jnp.where(at > 0, total, 0) + _column_term(*column)
+        return at + 1, jnp.where(at > 0, total, 0) + _column_term(X, Z, weight, at)
 
     # A loop that is usually empty, since under `vmap` a `cond` would pay for both of its branches.
-    start: Any = np.uint32(0), _expanded(X, Z, weight)
+    start: Any = np.uint32(0), matmul(left, right.T)
     columns, distances = lax.while_loop(has_columns_left, add_column, start)
     # Equal rows get exactly zero. Written this way round, NaN passes through.
     rounding = jnp.where(columns == 0, 8 * jnp.finfo(X.dtype).eps * x_norms, 0)

@@ -33,8 +33,8 @@ def kernel_product(
     # Each block prepares its columns again, so very long ones are cut too.
     parts = -(-len(Z) // block_rows(128))
     width = -(-len(Z) // parts)
-    # Wide matrix products need more rows to run at full speed.
-    size = max(block_rows(width), min(X.shape[1] + V.shape[1], 512))
+    # Distances take a buffer of their own. Wide matrix products need more rows for full speed.
+    size = max(block_rows(2 * width), min(X.shape[1] + V.shape[1], 512))
     centres = pad_rows(Z, parts * width).reshape(parts, width, -1)
     weights = pad_rows(V, parts * width, 0).reshape(parts, width, -1)
     return map_blocks(_rows_product, (kernel, centres, weights), size, X)

@@ -19,6 +19,7 @@ from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.precision import Numbers, as_numpy, is_tracing, on_host
 from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
+from jaxkern.threads import map_threads
 
 # Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
 _CHUNK = 8192
@@ -88,7 +89,7 @@ def kernel_sum(
     if size * (len(X) + 50) * (centers.shape[1] + coef[0].size + 100) > _SLIGHT_FLOPS:
         size = size_class(len(centers))
     terms = pad_rows(centers, size), pad_rows(coef, size, 0), intercept, magnified
-    values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X)
+    values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X, threaded=True)
     return checked_values(values, kernel, coef, magnified)
 
 
@@ -158,20 +159,26 @@ class Terms(NamedTuple):
         return self._replace(coef=self.coef[:count])
 
 
-def in_chunks(function: Callable[[Numbers], Numbers], X: Numbers) -> Numbers:
-    """A function of each row. Concrete rows go to it in bounded chunks, padded to size classes."""
+def in_chunks(
+    function: Callable[[Numbers], Numbers], X: Numbers, threaded: bool = False
+) -> Numbers:
+    """A function of each row. Concrete rows go to it in bounded chunks, padded to a size class.
+
+    Args:
+        threaded: Overlap the chunks, for a function that does not keep every core busy.
+    """
     if is_tracing():
         return function(X)
     make_room_for_code()
     # Equal chunks share one program.
     size = size_class(-(-len(X) // -(-len(X) // _CHUNK))) if len(X) > 1 else 1
-    for start in range(0, len(X), size):
+
+    def answer(start: int) -> np.ndarray:
         chunk = X[start : start + size]
-        found = as_numpy(function(pad_rows(chunk, size)))
-        if start == 0:
-            values = np.empty((len(X), *found.shape[1:]), found.dtype)
-        values[start : start + size] = found[: len(chunk)]
-    return values
+        return as_numpy(function(pad_rows(chunk, size)))[: len(chunk)]
+
+    starts = range(0, len(X), size)
+    return np.concatenate(map_threads(answer, starts) if threaded else [*map(answer, starts)])
 
 
 @compiled
