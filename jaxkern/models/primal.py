@@ -41,8 +41,8 @@ class PrimalFit(Expansion):
 
 
 def is_narrow(kernel: Kernel, X: Numbers) -> bool:
-    """Whether the kernel is linear, with so few columns that the primal is the smaller problem."""
-    return type(kernel) is Linear and 2 * X.shape[1] <= len(X)
+    """Whether the kernel is linear, with so few columns that the primal is the quicker problem."""
+    return type(kernel) is Linear and 8 * X.shape[1] <= len(X) and has_few_features(kernel, X)
 
 
 def has_few_features(kernel: Kernel, X: Numbers) -> bool:

@@ -139,12 +139,12 @@ class Problem:
         rows = {"X": self.X, "y": self.y, "weight": self.weight, "score_weight": self._scores}
         return dataclasses.replace(self, splits=splits, **{n: v[kept] for n, v in rows.items()})
 
-    def stage(self, sketch: bool = False) -> Stage:
+    def stage(self, sketch: bool = False, cautious: bool = False) -> Stage:
         if self.custom is not None:
             return Stage(self.rows, self.custom)
         if self.is_marginal:
             data = self.X, self.y, self.weight
-            return Stage(self.rows, Marginal.of(self.model, *data, cautious=True))
+            return Stage(self.rows, Marginal.of(self.model, *data, cautious=cautious))
         if self.splits == []:
             raise ValueError("No fold in cv has both training and test rows of positive weight.")
         sketch = sketch and self.splits is None and self.rows >= _SMALLEST_SKETCH
@@ -160,14 +160,19 @@ class Problem:
 
     def stages(self, seed: int, sketch: bool) -> list[Stage]:
         """Nested subsamples, then all rows. A step on half of the rows costs an eighth."""
-        stages, rows = [self.stage(sketch)], self.rows // 2 if self._is_divisible else 0
+        stages, rows = (
+            [self.stage(sketch, cautious=True)],
+            self.rows // 2 if self._is_divisible else 0,
+        )
         whole = stages[0].objective
         while rows >= _SMALLEST_STAGE:
             least = SMALLEST_CLASS * len(self.X) / self.rows
             part = self.subset(kept := subsample(self._strata, rows / self.rows, least, seed))
             if part.splits == [] or part.rows > 0.7 * stages[0].rows:
                 break
-            objective = whole.thinned(kept, part.rows) or part.stage(sketch).objective
+            objective = (
+                whole.thinned(kept, part.rows) or part.stage(sketch, cautious=True).objective
+            )
             stages.insert(0, Stage(part.rows, objective))
             rows = max(rows // 4, _SMALLEST_STAGE) if rows >= 3 * _SMALLEST_STAGE else 0
         return stages
