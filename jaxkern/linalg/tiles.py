@@ -49,7 +49,8 @@ def gram_tiles(gram: Callable[[Array, Array], Array], X: Float[Array, "n d"]) ->
     count, width = tiling(len(X))
     parts = jnp.reshape(X, (count, width, -1))
     tile = jax.checkpoint(lambda at: gram(take(parts, at[0]), take(parts, at[1])))
-    return jax.lax.map(tile, positions(count)) if count > 1 else gram(X, X)[None]
+    # A loop even for one tile, so that it rounds alike in every program that computes it.
+    return jax.lax.map(tile, positions(count))
 
 
 def diagonal(tiles: Tiles) -> Float[Array, " n"]:
