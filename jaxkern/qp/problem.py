@@ -72,6 +72,8 @@ class Dual(NamedTuple):
         a = xp.where(guess <= nearly * self.low, self.low, a)
         # The first few variables give up the excess, so that the others stay on their bounds.
         excess = (a - self.start).sum(-1, keepdims=True)
+        # An excess that is only the sum's rounding would lift a variable just off its bound.
+        excess *= xp.abs(excess) > (1 - nearly) / 4 * xp.abs(a).sum(-1, keepdims=True)
         spare = xp.maximum(xp.sign(excess) * (a - self.start), 0)
         taken = xp.clip(xp.abs(excess) - (spare.cumsum(-1) - spare), 0, spare)
         a = xp.clip(a - xp.sign(excess) * taken, self.low, self.high)

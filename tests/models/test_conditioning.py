@@ -125,11 +125,11 @@ def test_dual_coefficients_give_the_predictions(intercept):
 
 
 @pytest.mark.parametrize("alpha", [0, 1e-12])
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")  # Rounding decides that.
 def test_a_timestamp_twice_beside_a_small_column(alpha):
     X, y = wave(100)
     X = X * [1e-3, 1e9, 1] + [0, 1.7e12, 0]
-    with pytest.warns(linalg.LinAlgWarning):
-        found = estimators.KernelRidge(alpha).fit(X[:, [0, 1, 1, 2]], y).predict(X[:, [0, 1, 1, 2]])
+    found = estimators.KernelRidge(alpha).fit(X[:, [0, 1, 1, 2]], y).predict(X[:, [0, 1, 1, 2]])
     assert_allclose(found, exact_line(X, y, X, 0), atol=1e-6)
 
 
