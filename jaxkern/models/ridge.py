@@ -99,6 +99,12 @@ class Ridge(Tunable):
             fit = other if other.info.ok else fit
         if not fit.info.is_usable:
             raise diagnose(self.kernel, X, weight, "alpha", float(self.alpha))
+        if isinstance(fit, PrimalFit) and fit.cancellation**2 * np.finfo(X.dtype).eps > 1:
+            # Huge, opposite slopes may be fitting the rounding between two equal columns.
+            settings = self.kernel, float(self.alpha), self.fit_intercept
+            shortest = fit_minimum_norm(*settings, X, y, weight)
+            if shortest and shortest.cancellation < fit.cancellation / 1000:
+                fit = shortest
         warn_if_unfinished(fit.info, stacklevel=5)
         return fit
 
