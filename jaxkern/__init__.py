@@ -3,7 +3,6 @@
 import importlib
 from types import ModuleType
 
-from jaxkern.hyperparameters import Range, Tunable, positive, real, unconstrain
 from jaxkern.kernels import (
     RBF,
     AdditiveChi2,
@@ -38,6 +37,7 @@ from jaxkern.models import (
     SVMClassifier,
     SVMRegressor,
 )
+from jaxkern.params import Range, Tunable, positive, real, unconstrain
 from jaxkern.selection.losses import cv_loss, cv_predict, loo_loss, loo_predict, marginal_loss
 from jaxkern.selection.tuning import TuningResult, loss_surface, tune
 from jaxkern.status import ConvergenceWarning, Info, SolveError, Status

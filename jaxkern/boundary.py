@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxkern.hardware import make_room_for_code, require_own_process, working_dtype
 from jaxkern.inputs import as_numbers, is_single
-from jaxkern.precision import Numbers, is_traced, is_tracing, on_host
-from jaxkern.printing import Readable
-from jaxkern.sealing import sealed
+from jaxkern.runtime.hardware import make_room_for_code, require_own_process, working_dtype
+from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, on_host
+from jaxkern.runtime.printing import Readable
+from jaxkern.runtime.sealing import sealed
 
 P = ParamSpec("P")
 T = TypeVar("T")

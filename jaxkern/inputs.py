@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern.precision import Numbers, is_traced, is_tracing, namespace
+from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace
 
 
 def as_numbers(values: Any, name: str) -> Numbers:

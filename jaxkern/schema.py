@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from jaxkern.boundary import as_made, protected
-from jaxkern.hyperparameters import Tunable, check_values
+from jaxkern.params import Tunable, check_values
 
 State: TypeAlias = dict[str, Any]
 Migration: TypeAlias = Callable[[State], State]

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern.precision import Numbers, is_traced
-from jaxkern.printing import Readable
+from jaxkern.runtime.precision import Numbers, is_traced
+from jaxkern.runtime.printing import Readable
 
 MAX_ROUNDING_ERROR = 0.01
 """A result with a larger estimated relative error is a failure."""

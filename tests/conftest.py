@@ -6,7 +6,7 @@ import types
 import jax
 import pytest
 
-from jaxkern.hardware import make_room_for_code
+from jaxkern.runtime.hardware import make_room_for_code
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ["MPLBACKEND"] = "Agg"

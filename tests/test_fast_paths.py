@@ -9,9 +9,12 @@ from sklearn import decomposition, svm
 import jaxkern as jk
 from jaxkern.kernels.distances import squared_distances
 from jaxkern.linalg import iterative, preconditioner
-from jaxkern.models import nystrom, ridge, support_vector, svm_fits
+from jaxkern.models import ridge
+from jaxkern.models.svm import base as support_vector
+from jaxkern.models.svm import fits as svm_fits
 from jaxkern.qp import batch
 from jaxkern.selection.validation import Validation
+from jaxkern.solvers import nystrom
 from tests.oracles import blobs, rbf, ridge_predict, wave
 
 

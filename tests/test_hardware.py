@@ -5,7 +5,7 @@ import pytest
 from jax.extend.backend import get_backend
 
 import jaxkern as jk
-from jaxkern import hardware
+from jaxkern.runtime import hardware
 from tests.oracles import wave
 
 

@@ -8,8 +8,8 @@ import types
 
 import pytest
 
-from jaxkern import hardware
-from jaxkern.threads import map_threads
+from jaxkern.runtime import hardware
+from jaxkern.runtime.threads import map_threads
 
 
 def run(program):
@@ -52,7 +52,7 @@ def test_threads_follow_the_affinity():
     program = """
 import os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-from jaxkern.hardware import core_count
+from jaxkern.runtime.hardware import core_count
 print(core_count())
 """
     assert run(program) == (0, ["1"])
@@ -72,7 +72,7 @@ def test_an_error_ends_the_other_workers():
 
 def test_a_stuck_worker_does_not_keep_the_process_alive():
     program = """
-import threading, jaxkern.threads as threads
+import threading, jaxkern.runtime.threads as threads
 threads._PATIENCE_AT_EXIT = 0.1
 threads.map_threads(lambda item: 1 / 0 if item else threading.Event().wait(), range(2))
 """

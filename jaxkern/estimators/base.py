@@ -6,8 +6,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from jaxkern.hardware import require_memory
-from jaxkern.hyperparameters import hyperparameters, settings, with_setting
 from jaxkern.kernels import (
     RBF,
     AdditiveChi2,
@@ -19,6 +17,8 @@ from jaxkern.kernels import (
     Polynomial,
     Sigmoid,
 )
+from jaxkern.params import hyperparameters, settings, with_setting
+from jaxkern.runtime.hardware import require_memory
 
 NAMED_KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
     "additive_chi2": (AdditiveChi2, ()),

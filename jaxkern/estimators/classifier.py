@@ -8,9 +8,9 @@ from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from jaxkern.hardware import working_dtype
 from jaxkern.inputs import as_weights
-from jaxkern.models.pairs import require_two_classes
+from jaxkern.models.svm.pairs import require_two_classes
+from jaxkern.runtime.hardware import working_dtype
 
 
 class Classifier(ClassifierMixin):

@@ -24,13 +24,13 @@ from jaxkern.estimators.translation import (
     white_noise,
     with_a_length_per_feature,
 )
-from jaxkern.hardware import working_dtype
-from jaxkern.hyperparameters import cast, hyperparameters
 from jaxkern.kernels import Kernel
 from jaxkern.models import Cholesky
 from jaxkern.models.expansion import in_chunks
 from jaxkern.models.gaussian_process import target_variance
-from jaxkern.precision import on_host
+from jaxkern.params import cast, hyperparameters
+from jaxkern.runtime.hardware import working_dtype
+from jaxkern.runtime.precision import on_host
 from jaxkern.selection.objectives import Marginal
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options, Search

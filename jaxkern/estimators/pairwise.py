@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import KernelEstimator, dense
 from jaxkern.estimators.sparse import is_wide_and_sparse, on_both
-from jaxkern.hardware import block_rows, memory_limit, require_memory
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.models import CG, Nystrom
+from jaxkern.runtime.hardware import block_rows, memory_limit, require_memory
 from jaxkern.status import KernelOverflowError
 
 

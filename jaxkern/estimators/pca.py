@@ -10,10 +10,10 @@ from sklearn.utils.validation import validate_data
 from jaxkern.estimators.base import dense
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.estimators.ridge import KernelRidge
-from jaxkern.hardware import working_dtype
 from jaxkern.kernels import Linear
 from jaxkern.models import PCA, Expansion, Nystrom
-from jaxkern.precision import on_host
+from jaxkern.runtime.hardware import working_dtype
+from jaxkern.runtime.precision import on_host
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseEstimator):

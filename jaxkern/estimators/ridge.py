@@ -13,12 +13,12 @@ from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import dense
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.pairwise import PairwiseEstimator
-from jaxkern.hardware import working_dtype
 from jaxkern.inputs import as_weights
 from jaxkern.kernels import RBF
 from jaxkern.models import Expansion, Ridge
 from jaxkern.models.primal import has_few_features, joined
-from jaxkern.precision import on_host
+from jaxkern.runtime.hardware import working_dtype
+from jaxkern.runtime.precision import on_host
 from jaxkern.status import KernelOverflowError, SolveError
 
 

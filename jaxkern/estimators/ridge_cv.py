@@ -10,11 +10,11 @@ from jaxkern.estimators.base import dense
 from jaxkern.estimators.driver import resolve_splits, run_search
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.scoring import ScaledError
-from jaxkern.hardware import working_dtype
 from jaxkern.inputs import as_dataset
 from jaxkern.kernels import RBF, Matern
 from jaxkern.kernels.distances import typical_gamma
 from jaxkern.models import Ridge
+from jaxkern.runtime.hardware import working_dtype
 from jaxkern.selection.copies import distinct_rows
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.models.margin_loss import MarginLoss
-from jaxkern.precision import Numbers
+from jaxkern.models.svm.margin_loss import MarginLoss
+from jaxkern.runtime.precision import Numbers
 
 
 class ScaledError(eqx.Module):

@@ -11,14 +11,14 @@ from jaxtyping import Array, Float
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from jaxkern.hardware import size_class
-from jaxkern.hyperparameters import data
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.distances import reach, squared_distances
 from jaxkern.kernels.dot_product import DotProduct
 from jaxkern.kernels.stationary import Stationary
-from jaxkern.precision import Numbers, matmul, on_numpy
+from jaxkern.params import data
+from jaxkern.runtime.hardware import size_class
+from jaxkern.runtime.precision import Numbers, matmul, on_numpy
 
 # Up to here, a dense matrix product is faster than a sparse one, and the copy is small.
 _FEW_FEATURES = 512

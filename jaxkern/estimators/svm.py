@@ -13,11 +13,11 @@ from sklearn.utils.validation import validate_data
 
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.svm_base import SVMEstimator
-from jaxkern.hardware import working_dtype
 from jaxkern.inputs import as_weights
 from jaxkern.kernels import Kernel
 from jaxkern.models import OneClass, SVMClassifier, SVMRegressor
-from jaxkern.models.pairs import pairs_of, votes
+from jaxkern.models.svm.pairs import pairs_of, votes
+from jaxkern.runtime.hardware import working_dtype
 
 
 class SVC(Classifier, SVMEstimator):

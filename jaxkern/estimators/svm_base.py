@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import NAMED_KERNELS, KernelEstimator, dense
 from jaxkern.estimators.sparse import OnSparse, on_both, stays_sparse
-from jaxkern.hardware import block_rows, size_class
 from jaxkern.kernels import Kernel, Linear, Precomputed
-from jaxkern.models.support_vector import SupportVectorMachine, unfinished
-from jaxkern.models.svm_fits import SVMFit, support_sums
+from jaxkern.models.svm.base import SupportVectorMachine, unfinished
+from jaxkern.models.svm.fits import SVMFit, support_sums
+from jaxkern.runtime.hardware import block_rows, size_class
 
 
 class SVMEstimator(KernelEstimator, abc.ABC):

@@ -15,10 +15,10 @@ from jaxkern.estimators.metadata import Metadata
 from jaxkern.estimators.rows import copies_in
 from jaxkern.estimators.scoring import loss_for
 from jaxkern.estimators.wrappers import Fold, innermost
-from jaxkern.hardware import require_memory
-from jaxkern.hyperparameters import hyperparameters
 from jaxkern.inputs import as_weights
-from jaxkern.models.pairs import require_two_classes
+from jaxkern.models.svm.pairs import require_two_classes
+from jaxkern.params import hyperparameters
+from jaxkern.runtime.hardware import require_memory
 from jaxkern.selection.copies import can_merge, merge_copies
 from jaxkern.selection.folds import Splits, make_splits
 from jaxkern.selection.problem import Problem

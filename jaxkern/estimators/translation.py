@@ -10,14 +10,14 @@ from jaxtyping import Array, Float
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels as theirs
 
-from jaxkern.hyperparameters import Range, hyperparameters, positive
 from jaxkern.kernels import Constant, Kernel, Product, RationalQuadratic, Sum
 from jaxkern.kernels.distances import squared_distances
 from jaxkern.kernels.dot_product import DotProduct
 from jaxkern.kernels.stationary import LengthScaled, matern
 from jaxkern.models import GaussianProcess
 from jaxkern.models.gaussian_process import target_variance
-from jaxkern.precision import Numbers, on_numpy
+from jaxkern.params import Range, hyperparameters, positive
+from jaxkern.runtime.precision import Numbers, on_numpy
 
 _CLOSED_FORMS = (0.5, 1.5, 2.5, np.inf)
 

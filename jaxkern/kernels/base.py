@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern.boundary import precise_method
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import block_rows, on_cpu, require_memory, tiling
-from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_rows, column_names, in_one_dtype, pad_rows, require_columns
-from jaxkern.precision import Numbers, is_traced, is_tracing
+from jaxkern.params import Range, Tunable, cast, check_values, positive
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import block_rows, on_cpu, require_memory, tiling
+from jaxkern.runtime.precision import Numbers, is_traced, is_tracing
+from jaxkern.runtime.threads import map_threads
 from jaxkern.status import KernelOverflowError
-from jaxkern.threads import map_threads
 
 
 class Kernel(Tunable):

@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import block_rows
-from jaxkern.lean import largest, take
-from jaxkern.precision import Numbers, matmul
+from jaxkern.runtime.hardware import block_rows
+from jaxkern.runtime.lean import largest, take
+from jaxkern.runtime.precision import Numbers, matmul
 from jaxkern.status import is_accurate, unless_failed
 
 # Up to here, taking differences is as fast as a matrix product.

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hyperparameters import Range, positive
 from jaxkern.kernels.base import Kernel, scalar
 from jaxkern.kernels.distances import per_feature, typical_gamma
-from jaxkern.precision import Numbers, matmul
+from jaxkern.params import Range, positive
+from jaxkern.runtime.precision import Numbers, matmul
 
 
 class DotProduct(Kernel):

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hyperparameters import Range, positive
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distances import per_feature, summed, typical_gamma
-from jaxkern.precision import Numbers
+from jaxkern.params import Range, positive
+from jaxkern.runtime.precision import Numbers
 
 
 def _absolute(x: Array, z: Array) -> Array:

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hyperparameters import Range, positive, real
 from jaxkern.kernels.base import Kernel, Product, Sum, bracketed, require_kernel
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.dot_product import Linear
 from jaxkern.kernels.stationary import RBF
-from jaxkern.precision import Numbers, is_traced, namespace
+from jaxkern.params import Range, positive, real
+from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
 
 class Mapped(Kernel):

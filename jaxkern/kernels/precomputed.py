@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxkern.hyperparameters import data
 from jaxkern.kernels.base import Kernel
-from jaxkern.precision import Numbers
+from jaxkern.params import data
+from jaxkern.runtime.precision import Numbers
 
 
 class Precomputed(Kernel):

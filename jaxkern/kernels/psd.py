@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import require_memory
 from jaxkern.inputs import as_rows
 from jaxkern.kernels.base import Kernel
-from jaxkern.precision import Numbers
+from jaxkern.runtime.hardware import require_memory
+from jaxkern.runtime.precision import Numbers
 
 
 class PSDCheck(NamedTuple):

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hyperparameters import Range, positive
 from jaxkern.kernels.base import Kernel, scalar
 from jaxkern.kernels.distances import (
     per_feature,
@@ -17,7 +16,8 @@ from jaxkern.kernels.distances import (
     squared_distances,
     typical_gamma,
 )
-from jaxkern.precision import Numbers, matmul
+from jaxkern.params import Range, positive
+from jaxkern.runtime.precision import Numbers, matmul
 
 
 class Stationary(Kernel):

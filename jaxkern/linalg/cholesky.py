@@ -13,10 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import on_cpu, unbatched
-from jaxkern.lean import largest, put, take
 from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split, tiled, untile, with_tile
-from jaxkern.precision import Numbers, matmul
+from jaxkern.runtime.hardware import on_cpu, unbatched
+from jaxkern.runtime.lean import largest, put, take
+from jaxkern.runtime.precision import Numbers, matmul
 
 
 def _lapack_factor(matrix: Array) -> Array:

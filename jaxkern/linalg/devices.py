@@ -16,8 +16,8 @@ from jax import lax
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
-from jaxkern.hardware import round_up
 from jaxkern.inputs import pad_rows
+from jaxkern.runtime.hardware import round_up
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import round_up, unbatched
 from jaxkern.linalg.regularised import Operator
-from jaxkern.precision import matmul
+from jaxkern.runtime.hardware import round_up, unbatched
+from jaxkern.runtime.precision import matmul
 from jaxkern.status import Info, Status
 
 Pairs: TypeAlias = tuple[Float[Array, " k"], Float[Array, "n k"]]

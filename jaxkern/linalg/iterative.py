@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxkern.linalg.preconditioner import Preconditioner, is_left_out
 from jaxkern.linalg.products import View, symmetric_product
 from jaxkern.linalg.regularised import System, largest_entries
-from jaxkern.precision import Numbers, as_numpy, is_tracing, namespace
+from jaxkern.runtime.precision import Numbers, as_numpy, is_tracing, namespace
 from jaxkern.status import Status
 
 T = TypeVar("T")

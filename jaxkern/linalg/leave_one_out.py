@@ -17,7 +17,7 @@ from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import cancellation
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split
-from jaxkern.precision import matmul
+from jaxkern.runtime.precision import matmul
 from jaxkern.status import is_accurate, unless_failed
 
 _PROBES = 128

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, diagonal, gram_tiles, per_side, positions, split, times
-from jaxkern.precision import matmul
+from jaxkern.runtime.precision import matmul
 
 
 def gaussian_terms(

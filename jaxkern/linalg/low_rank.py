@@ -14,15 +14,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.hardware import round_up, size_class, stream_rows
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.devices import device_count, sum_blocks
 from jaxkern.linalg.regularised import largest_diagonal
 from jaxkern.linalg.tiles import positions, untile
-from jaxkern.precision import Numbers, is_tracing, matmul, namespace
-from jaxkern.progress import progress_bar
+from jaxkern.runtime.hardware import round_up, size_class, stream_rows
+from jaxkern.runtime.precision import Numbers, is_tracing, matmul, namespace
+from jaxkern.runtime.progress import progress_bar
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.hardware import memory_limit, tiling
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.devices import device_count
 from jaxkern.linalg.low_rank import Basis, choose_centers, moments
 from jaxkern.linalg.products import kernel_product
 from jaxkern.linalg.regularised import System
-from jaxkern.precision import is_tracing, matmul
+from jaxkern.runtime.hardware import memory_limit, tiling
+from jaxkern.runtime.precision import is_tracing, matmul
 
 _MOST_STORED_BYTES = 1.2e9
 

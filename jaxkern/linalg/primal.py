@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import unbatched
-from jaxkern.precision import matmul
+from jaxkern.runtime.hardware import unbatched
+from jaxkern.runtime.precision import matmul
 
 
 class Primal(NamedTuple):

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxkern.hardware import block_rows, stream_rows
-from jaxkern.hyperparameters import cast
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
-from jaxkern.lean import put, take
 from jaxkern.linalg.devices import device_count, map_blocks, summed_over_devices
-from jaxkern.precision import Numbers, matmul
+from jaxkern.params import cast
+from jaxkern.runtime.hardware import block_rows, stream_rows
+from jaxkern.runtime.lean import put, take
+from jaxkern.runtime.precision import Numbers, matmul
 
 
 def _times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t"]:

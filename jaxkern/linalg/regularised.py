@@ -9,11 +9,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels import Kernel
-from jaxkern.lean import largest
 from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import kernel_product
 from jaxkern.linalg.tiles import Tiles, gram_tiles, split
-from jaxkern.precision import matmul
+from jaxkern.runtime.lean import largest
+from jaxkern.runtime.precision import matmul
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, unless_failed
 
 Operator = Callable[[Array], Array]

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import tiling
-from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel, Precomputed
-from jaxkern.lean import put, take
-from jaxkern.precision import Numbers, matmul
+from jaxkern.params import cast
+from jaxkern.runtime.hardware import tiling
+from jaxkern.runtime.lean import put, take
+from jaxkern.runtime.precision import Numbers, matmul
 
 Tiles: TypeAlias = Float[Array, "tiles width width"]
 

@@ -2,11 +2,11 @@
 
 from jaxkern.models.expansion import Expansion
 from jaxkern.models.gaussian_process import GaussianProcess
-from jaxkern.models.nystrom import Nystrom
 from jaxkern.models.pca import PCA
 from jaxkern.models.ridge import Ridge
-from jaxkern.models.solvers import CG, Cholesky
-from jaxkern.models.svm import OneClass, SVMClassifier, SVMRegressor
+from jaxkern.models.svm.models import OneClass, SVMClassifier, SVMRegressor
+from jaxkern.solvers.exact import CG, Cholesky
+from jaxkern.solvers.nystrom import Nystrom
 
 __all__ = [
     "CG",

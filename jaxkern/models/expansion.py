@@ -11,15 +11,15 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxkern.boundary import Precise, precise_method
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import make_room_for_code, size_class
-from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, column_names, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation, kernel_product
-from jaxkern.precision import Numbers, as_numpy, is_tracing, on_host
+from jaxkern.params import cast
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import make_room_for_code, size_class
+from jaxkern.runtime.precision import Numbers, as_numpy, is_tracing, on_host
+from jaxkern.runtime.threads import map_threads
 from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
-from jaxkern.threads import map_threads
 
 # Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
 _CHUNK = 8192

@@ -10,9 +10,16 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.boundary import precise_method
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import size_class
-from jaxkern.hyperparameters import (
+from jaxkern.inputs import as_dataset, column_names, pad_rows
+from jaxkern.kernels import Kernel
+from jaxkern.kernels.base import require_kernel, scalar, typical_value
+from jaxkern.linalg.leave_one_out import loo_residuals
+from jaxkern.linalg.likelihood import gaussian_terms
+from jaxkern.linalg.regularised import System, largest_diagonal
+from jaxkern.linalg.tiles import diagonal
+from jaxkern.models.expansion import Terms
+from jaxkern.models.posterior import Posterior
+from jaxkern.params import (
     Range,
     Tunable,
     cast,
@@ -23,17 +30,11 @@ from jaxkern.hyperparameters import (
     require_positive,
     require_row_values,
 )
-from jaxkern.inputs import as_dataset, column_names, pad_rows
-from jaxkern.kernels import Kernel
-from jaxkern.kernels.base import require_kernel, scalar, typical_value
-from jaxkern.lean import largest
-from jaxkern.linalg.leave_one_out import loo_residuals
-from jaxkern.linalg.likelihood import gaussian_terms
-from jaxkern.linalg.regularised import System, largest_diagonal
-from jaxkern.linalg.tiles import diagonal
-from jaxkern.models.expansion import Terms
-from jaxkern.models.posterior import Posterior
-from jaxkern.models.solvers import (
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import size_class
+from jaxkern.runtime.lean import largest
+from jaxkern.runtime.precision import Numbers, is_tracing, on_host
+from jaxkern.solvers.exact import (
     CG,
     Cholesky,
     diagnose,
@@ -42,7 +43,6 @@ from jaxkern.models.solvers import (
     require_matrices,
     warn_if_unfinished,
 )
-from jaxkern.precision import Numbers, is_tracing, on_host
 from jaxkern.status import unless_failed
 
 _FEWER_ROWS = "Use fewer rows."

@@ -11,8 +11,6 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.boundary import precise_method
-from jaxkern.hardware import memory_limit, size_class
-from jaxkern.hyperparameters import Tunable, cast, check_values
 from jaxkern.inputs import as_rows, as_weights, column_names, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel, Linear
 from jaxkern.kernels.base import require_kernel
@@ -22,9 +20,11 @@ from jaxkern.linalg.low_rank import Basis, Moments, moments
 from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.linalg.regularised import Operator
 from jaxkern.models.expansion import Expansion, Terms
-from jaxkern.models.nystrom import Nystrom, require_center_columns
-from jaxkern.models.solvers import require_count, require_matrices
-from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host
+from jaxkern.params import Tunable, cast, check_values
+from jaxkern.runtime.hardware import memory_limit, size_class
+from jaxkern.runtime.precision import Numbers, is_tracing, matmul, namespace, on_host
+from jaxkern.solvers.exact import require_count, require_matrices
+from jaxkern.solvers.nystrom import Nystrom, require_center_columns
 from jaxkern.status import (
     MAX_ROUNDING_ERROR,
     ConvergenceWarning,

@@ -11,22 +11,22 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.boundary import float64_scope, precise_method, protected
-from jaxkern.hardware import size_class
-from jaxkern.hyperparameters import (
-    cast,
-)
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.linalg.cholesky import dense_factor
 from jaxkern.linalg.devices import map_blocks
 from jaxkern.linalg.regularised import System
 from jaxkern.models.expansion import Expansion, in_chunks
-from jaxkern.models.solvers import (
+from jaxkern.params import (
+    cast,
+)
+from jaxkern.runtime.hardware import size_class
+from jaxkern.runtime.precision import Numbers, as_numpy, is_traced, is_tracing, matmul
+from jaxkern.solvers.exact import (
     CG,
     Cholesky,
     require_count,
     require_matrices,
 )
-from jaxkern.precision import Numbers, as_numpy, is_traced, is_tracing, matmul
 from jaxkern.status import KernelOverflowError, SolveError, is_accurate, unless_failed
 
 _QUERY_BLOCK = 1024

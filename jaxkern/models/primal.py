@@ -7,16 +7,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import memory_limit, size_class
-from jaxkern.hyperparameters import cast, hyperparameters, replace
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel, Linear
 from jaxkern.kernels.base import scalar
 from jaxkern.kernels.explicit import feature_count, feature_map
 from jaxkern.linalg.primal import Primal
 from jaxkern.models.expansion import Expansion, Terms, checked_values, in_chunks
-from jaxkern.precision import Numbers, is_tracing, matmul, on_host
+from jaxkern.params import cast, hyperparameters, replace
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import memory_limit, size_class
+from jaxkern.runtime.precision import Numbers, is_tracing, matmul, on_host
 from jaxkern.status import Info, Status, is_accurate, unless_failed
 
 # The work grows with the cube of the features, and this many take some seconds.

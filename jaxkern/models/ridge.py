@@ -11,8 +11,6 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxkern.boundary import precise_method
-from jaxkern.hardware import make_room_for_code, memory_limit, on_cpu, size_class
-from jaxkern.hyperparameters import Range, Tunable, cast, check_values, positive
 from jaxkern.inputs import as_dataset, pad_rows
 from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
@@ -22,7 +20,6 @@ from jaxkern.linalg.products import cancellation, kernel_product
 from jaxkern.linalg.regularised import System, as_columns, as_folds
 from jaxkern.linalg.tiles import is_slow, stored
 from jaxkern.models.expansion import Expansion, Terms
-from jaxkern.models.nystrom import Nystrom, Regression, require_center_columns
 from jaxkern.models.primal import (
     PrimalFit,
     fit_minimum_norm,
@@ -31,7 +28,10 @@ from jaxkern.models.primal import (
     is_narrow,
     primal_loo_residuals,
 )
-from jaxkern.models.solvers import (
+from jaxkern.params import Range, Tunable, cast, check_values, positive
+from jaxkern.runtime.hardware import make_room_for_code, memory_limit, on_cpu, size_class
+from jaxkern.runtime.precision import Numbers, is_tracing, matmul, namespace, on_host
+from jaxkern.solvers.exact import (
     CG,
     Cholesky,
     diagnose,
@@ -40,7 +40,7 @@ from jaxkern.models.solvers import (
     require_matrices,
     warn_if_unfinished,
 )
-from jaxkern.precision import Numbers, is_tracing, matmul, namespace, on_host
+from jaxkern.solvers.nystrom import Nystrom, Regression, require_center_columns
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, unless_failed
 
 _LOW_RANK = "Use fewer rows, or solver=Nystrom(n_centers)."

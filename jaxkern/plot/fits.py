@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 from jaxkern.inputs import as_rows
 from jaxkern.plot.style import BLUE, GREY, MARKERS, RED, axes, colour, feature_labels, padded_span
 from jaxkern.plot.subjects import is_estimator, kernel_of, last_step, like, predictor, transformed
-from jaxkern.precision import Numbers
+from jaxkern.runtime.precision import Numbers
 
 _SIGNED = LinearSegmentedColormap.from_list("signed", ["#66AAD1", "white", "#E69E66"])
 

@@ -11,7 +11,7 @@ from matplotlib.colors import CenteredNorm
 from jaxkern.kernels import Kernel, check_psd
 from jaxkern.plot.style import BLUE, GREY, RED, axes, colour
 from jaxkern.plot.subjects import kernel_of, transformed
-from jaxkern.precision import Numbers
+from jaxkern.runtime.precision import Numbers
 
 
 def kernel_profile(

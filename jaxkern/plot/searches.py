@@ -9,8 +9,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import gmean
 
-from jaxkern.hyperparameters import check_names, hyperparameters, replace
-from jaxkern.models.pairs import codes, votes
+from jaxkern.models.svm.pairs import codes, votes
+from jaxkern.params import check_names, hyperparameters, replace
 from jaxkern.plot.style import BLUE, RED, axes, colour, feature_labels
 from jaxkern.plot.subjects import (
     core_problem,
@@ -20,7 +20,7 @@ from jaxkern.plot.subjects import (
     transformed,
     unwrapped,
 )
-from jaxkern.precision import Numbers
+from jaxkern.runtime.precision import Numbers
 from jaxkern.selection.losses import cv_predict
 from jaxkern.selection.tuning import loss_surface
 

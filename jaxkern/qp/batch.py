@@ -9,19 +9,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import dual_blocks, is_one_block, make_room_for_code, round_up
-from jaxkern.hyperparameters import cast
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import cancellation
-from jaxkern.precision import Numbers, on_device, without_derivatives
-from jaxkern.progress import progress_bar
+from jaxkern.params import cast
 from jaxkern.qp.derivative import differentiable
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.solver import advance
 from jaxkern.qp.state import RUNNING, Effort, State
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import dual_blocks, is_one_block, make_room_for_code, round_up
+from jaxkern.runtime.precision import Numbers, on_device, without_derivatives
+from jaxkern.runtime.progress import progress_bar
+from jaxkern.runtime.threads import map_threads
 from jaxkern.status import Info, Status
-from jaxkern.threads import map_threads
 
 # About half a second, after which the host can show progress and notice Ctrl-C.
 _WORK_PER_CALL = 5e8

@@ -22,7 +22,7 @@ from jaxkern.linalg import cholesky
 from jaxkern.linalg.products import Subset, leading_product
 from jaxkern.linalg.tiles import Tiles, positions, slot
 from jaxkern.qp.problem import Dual
-from jaxkern.sealing import sealed
+from jaxkern.runtime.sealing import sealed
 
 # With more free variables than this, their factor serves only as a preconditioner.
 _MOST_FACTORED = 4096

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.hardware import dual_blocks
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import Subset, View, leading_product
+from jaxkern.runtime.hardware import dual_blocks
 
 T = TypeVar("T")
 

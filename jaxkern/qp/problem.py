@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.lean import largest
-from jaxkern.precision import Numbers, namespace
+from jaxkern.runtime.lean import largest
+from jaxkern.runtime.precision import Numbers, namespace
 
 
 class Dual(NamedTuple):

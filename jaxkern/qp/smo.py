@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.lean import largest, take
-from jaxkern.precision import Numbers
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.state import Effort
+from jaxkern.runtime.lean import largest, take
+from jaxkern.runtime.precision import Numbers
 
 # A block is solved until its gap has fallen to this share.
 _REDUCTION, _WHOLE_REDUCTION = 0.1, 0.01

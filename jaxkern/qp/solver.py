@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.hardware import is_one_block
 from jaxkern.kernels import Kernel
-from jaxkern.lean import largest
 from jaxkern.linalg.products import Subset
 from jaxkern.qp.matrix import Matrix, reordered, sparse_product
 from jaxkern.qp.problem import Dual, gap
 from jaxkern.qp.state import RUNNING, Effort, State
 from jaxkern.qp.whole import advance_whole
 from jaxkern.qp.working_set import run_rounds
+from jaxkern.runtime.hardware import is_one_block
+from jaxkern.runtime.lean import largest
 from jaxkern.status import Status
 
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.precision import Numbers, namespace
 from jaxkern.qp.problem import Dual
+from jaxkern.runtime.precision import Numbers, namespace
 from jaxkern.status import Status
 
 RUNNING = -1

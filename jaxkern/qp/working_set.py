@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.hardware import dual_blocks
-from jaxkern.lean import largest
 from jaxkern.linalg.products import View
 from jaxkern.qp.matrix import sparse_product
 from jaxkern.qp.problem import Dual, gap
 from jaxkern.qp.smo import improve_block, index_of, packed
 from jaxkern.qp.state import Effort
+from jaxkern.runtime.hardware import dual_blocks
+from jaxkern.runtime.lean import largest
 
 _WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
 

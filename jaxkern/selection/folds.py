@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import equinox as eqx
 import numpy as np
 
-from jaxkern.hardware import round_up, size_class
 from jaxkern.inputs import pad_rows
-from jaxkern.precision import Numbers, is_traced, namespace
+from jaxkern.runtime.hardware import round_up, size_class
+from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
 Splits: TypeAlias = list[tuple[Numbers, Numbers]]
 

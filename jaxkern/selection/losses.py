@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.boundary import keeps_precision
-from jaxkern.dispatch import compiled
-from jaxkern.hyperparameters import check_values
 from jaxkern.inputs import as_dataset, as_weights
-from jaxkern.models.nystrom import require_center_columns
-from jaxkern.precision import Numbers, is_traced, on_host
+from jaxkern.params import check_values
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.precision import Numbers, is_traced, on_host
 from jaxkern.selection.folds import Splits, make_splits, strata_of
 from jaxkern.selection.objectives import Marginal, explain_failure
 from jaxkern.selection.validation import Loss, Validation
+from jaxkern.solvers.nystrom import require_center_columns
 
 
 def loo_splits(model: Any, rows: int) -> Splits | None:

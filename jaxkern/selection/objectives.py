@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import size_class
-from jaxkern.hyperparameters import cast, replace, require_row_values
 from jaxkern.inputs import pad_rows
 from jaxkern.models.gaussian_process import target_variance
-from jaxkern.precision import Numbers, on_host
+from jaxkern.params import cast, replace, require_row_values
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import size_class
+from jaxkern.runtime.precision import Numbers, on_host
 from jaxkern.status import SolveError
 
 # Above this share of the loss of a constant, a model shows no signal.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.hyperparameters import per_row
+from jaxkern.params import per_row
 from jaxkern.selection.copies import can_merge, distinct_rows, find_copies, merge_copies
 from jaxkern.selection.folds import (
     SMALLEST_CLASS,

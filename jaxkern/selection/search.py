@@ -12,8 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern.hardware import make_room_for_code
-from jaxkern.hyperparameters import (
+from jaxkern.params import (
     check_names,
     check_values,
     hyperparameters,
@@ -21,14 +20,15 @@ from jaxkern.hyperparameters import (
     per_row,
     replace,
 )
-from jaxkern.precision import Numbers
-from jaxkern.progress import progress_bar
+from jaxkern.runtime.hardware import make_room_for_code
+from jaxkern.runtime.precision import Numbers
+from jaxkern.runtime.progress import progress_bar
+from jaxkern.runtime.threads import in_background
 from jaxkern.selection import descent
 from jaxkern.selection.descent import Trial
 from jaxkern.selection.objectives import explain_failure
 from jaxkern.selection.problem import Problem, Stage
 from jaxkern.selection.space import Bounds, Space
-from jaxkern.threads import in_background
 
 # On a subsample, a faint pull towards typical values keeps a hyperparameter that does not yet
 # matter off the far end of its plateau, where more rows could not bring it back.

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkern.hyperparameters import REACH, Hyperparameter, Range, Tunable, hyperparameters, replace
-from jaxkern.precision import Numbers, namespace
+from jaxkern.params import REACH, Hyperparameter, Range, Tunable, hyperparameters, replace
+from jaxkern.runtime.precision import Numbers, namespace
 
 Bounds = Mapping[str, tuple[Numbers, Numbers]]
 

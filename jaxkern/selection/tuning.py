@@ -9,17 +9,17 @@ import equinox as eqx
 import numpy as np
 
 from jaxkern.boundary import float64_scope, protected
-from jaxkern.hardware import working_dtype
-from jaxkern.hyperparameters import check_names, check_values, names_under, per_row, replace
 from jaxkern.inputs import as_dataset
 from jaxkern.models import Expansion
-from jaxkern.models.nystrom import require_center_columns
-from jaxkern.precision import Numbers, is_tracing, on_host
-from jaxkern.printing import Readable
+from jaxkern.params import check_names, check_values, names_under, per_row, replace
+from jaxkern.runtime.hardware import working_dtype
+from jaxkern.runtime.precision import Numbers, is_tracing, on_host
+from jaxkern.runtime.printing import Readable
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options, Search
 from jaxkern.selection.space import Bounds
 from jaxkern.selection.validation import Loss
+from jaxkern.solvers.nystrom import require_center_columns
 from jaxkern.status import ConvergenceWarning
 
 

@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import size_class
-from jaxkern.hyperparameters import cast, per_row, replace, require_row_values
 from jaxkern.inputs import pad_rows, real_rows
-from jaxkern.models.support_vector import Split
-from jaxkern.precision import Numbers, is_tracing, on_host
+from jaxkern.models.svm.base import Split
+from jaxkern.params import cast, per_row, replace, require_row_values
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import size_class
+from jaxkern.runtime.precision import Numbers, is_tracing, on_host
+from jaxkern.runtime.threads import map_threads
 from jaxkern.selection.folds import PADDING, Folds, Splits
 from jaxkern.selection.objectives import SIGNAL, Evaluation, Objective
 from jaxkern.status import unless_failed
-from jaxkern.threads import map_threads
 
 Loss: TypeAlias = Callable[[Array, Array], Array]
 

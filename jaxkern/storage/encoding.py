@@ -12,9 +12,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxkern.hyperparameters import Tunable
 from jaxkern.kernels.mapped import Function
-from jaxkern.precision import is_traced
+from jaxkern.params import Tunable
+from jaxkern.runtime.precision import is_traced
 from jaxkern.schema import State
 from jaxkern.storage.registry import UnknownTypeError, lookup, name_of, schema_of
 from jaxkern.storage.schemas import RETIRED

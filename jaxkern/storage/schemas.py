@@ -7,7 +7,7 @@ from jaxkern import kernels, models
 from jaxkern.models.pca import Components
 from jaxkern.models.posterior import Posterior
 from jaxkern.models.primal import PrimalFit
-from jaxkern.models.svm_fits import ClassifierFit, OneClassFit, SVMFit
+from jaxkern.models.svm.fits import ClassifierFit, OneClassFit, SVMFit
 from jaxkern.schema import Migration, Schema, State, of_fields
 from jaxkern.selection.tuning import TuningResult
 from jaxkern.status import Info

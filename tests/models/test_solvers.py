@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxkern as jk
 from jaxkern import estimators
-from jaxkern.models import solvers
+from jaxkern.solvers import exact as solvers
 from tests.oracles import assert_gradient, rbf, ridge_predict, rmse, wave
 
 X, Y = wave(120)
@@ -183,7 +183,7 @@ def test_cg_steps_in_float32_reach_the_exact_answer(apart, monkeypatch):
 @pytest.mark.parametrize("heaviest", [1, 300, 1e9])
 def test_nystrom_from_a_sample_equals_least_squares(intercept, heaviest, monkeypatch):
     """A sample may miss the few heavy rows, or the only rows on which a target is not zero."""
-    monkeypatch.setattr("jaxkern.models.nystrom._EXTRA_PASSES", 0)
+    monkeypatch.setattr("jaxkern.solvers.nystrom._EXTRA_PASSES", 0)
     X, y = wave(32_768)
     y = np.c_[y + 3, 0 * y, 1e3 * np.eye(len(X), 4)]
     weight = np.where(np.arange(len(X)) < 40, heaviest, 1.0)

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
 from jaxkern.estimators import SVC, SVR, GradientSearchCV
-from jaxkern.hyperparameters import replace
+from jaxkern.params import replace
 from jaxkern.selection.descent import Trial, leap
 from jaxkern.selection.folds import make_splits
 from jaxkern.selection.validation import Validation

@@ -12,15 +12,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.hardware import dual_blocks, size_class
-from jaxkern.hyperparameters import Tunable, cast, check_values
 from jaxkern.inputs import pad_rows, real_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel
 from jaxkern.linalg.products import Subset
 from jaxkern.linalg.tiles import is_slow, stored
-from jaxkern.models.svm_fits import SVMFit
-from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host
+from jaxkern.models.svm.fits import SVMFit
+from jaxkern.params import Tunable, cast, check_values
 from jaxkern.qp.batch import (
     Settings,
     Solution,
@@ -29,6 +27,8 @@ from jaxkern.qp.batch import (
     with_derivatives,
 )
 from jaxkern.qp.problem import Dual
+from jaxkern.runtime.hardware import dual_blocks, size_class
+from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status, unless_failed
 
 

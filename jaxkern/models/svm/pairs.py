@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkern.hardware import dual_blocks, require_memory
-from jaxkern.precision import Numbers, is_traced, namespace
 from jaxkern.qp.problem import Dual
+from jaxkern.runtime.hardware import dual_blocks, require_memory
+from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
 
 class Classes(NamedTuple):

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import jax
 
-from jaxkern.hardware import core_count
+from jaxkern.runtime.hardware import core_count
 
 S = TypeVar("S")
 T = TypeVar("T")

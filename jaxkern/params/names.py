@@ -1,4 +1,4 @@
-"""Declare, name and replace the continuous hyperparameters of kernels and models."""
+"""Name, check and replace the continuous hyperparameters of kernels and models."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,87 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern.precision import Numbers, is_traced, namespace
-from jaxkern.printing import Readable
+from jaxkern.params.fields import Tunable, checked, is_hyperparameter, is_numeric
+from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
 M = TypeVar("M")
-
-REACH = 1e15
-"""How far a hyperparameter with no range of its own may move from its value."""
-
-
-def positive(*, per_feature: bool = False, per_row: bool = False, **options: Any) -> Any:
-    """Declare a field that is never negative, and is tuned in log coordinates.
-
-    Args:
-        per_feature: Whether it may hold one value for each feature, as `ard=True` asks.
-        per_row: Whether it may hold one value for each training row, which is never tuned.
-        options: Passed to `dataclasses.field`, such as `default`.
-    """
-    metadata = {"kind": "positive", "per_feature": per_feature, "per_row": per_row}
-    return eqx.field(metadata=metadata, **options)
-
-
-def real(**options: Any) -> Any:
-    """Declare a field that is tuned over all real numbers."""
-    return eqx.field(metadata={"kind": "real"}, **options)
-
-
-def data(**options: Any) -> Any:
-    """Declare a field that holds arrays which are not hyperparameters."""
-    return eqx.field(metadata={"kind": "data"}, **options)
-
-
-class Range(NamedTuple):
-    """Where a search for one hyperparameter starts, and how far it may go."""
-
-    start: Numbers
-    low: Numbers
-    high: Numbers
-
-    @classmethod
-    def around(cls, start: Numbers, factor: float) -> "Range":
-        return cls(start, start / factor, start * factor)
-
-
-class Tunable(Readable):
-    """A module whose numeric fields are hyperparameters, kept as float64 NumPy arrays.
-
-    Fields that are static, or annotated `int`, `bool` or `str`, are settings instead.
-    """
-
-    def __check_init__(self) -> None:
-        # Unlike `__post_init__`, this also runs for a subclass with its own `__init__`.
-        for field in _fields(self):
-            value = getattr(self, field.name)
-            if not is_traced(value) and ("kind" in field.metadata or _is_numeric(value)):
-                value = _checked(field.name, value, field.metadata)
-                object.__setattr__(self, field.name, value)
-
-    def __hash__(self) -> int:
-        """Arrays have no hash, but `jax.jit(kernel)` needs one. Equality still compares them."""
-        return hash(type(self))
-
-    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
-        """Starts and bounds that suit the data, by name. Those left out centre on their value.
-
-        Args:
-            X: Distinct training rows.
-            y: The targets.
-            weight: The mean sample weight of a distinct row.
-            ard: Whether per-feature hyperparameters have one value for each feature.
-        """
-        own = {
-            field.name: Range.around(np.resize(getattr(self, field.name), X.shape[1]), REACH)
-            for field in _fields(self)
-            if ard and field.metadata.get("per_feature")
-        }
-        return own | {
-            f"{field.name}__{name}": found
-            for field in _fields(self)
-            if isinstance(part := getattr(self, field.name), Tunable)
-            for name, found in part.ranges(X, y, weight, ard=ard).items()
-        }
 
 
 class Hyperparameter(NamedTuple):
@@ -142,7 +65,7 @@ def settings(module: Any) -> dict[str, Any]:
 def with_setting(module: M, name: str, value: Any) -> M:
     """A checked copy of the module with one of its `settings` changed."""
     if name in hyperparameters(module):  # A subclass's own `__init__` may not take this name.
-        check_values(changed := replace(module, {name: _checked(name, value, {})}))
+        check_values(changed := replace(module, {name: checked(name, value, {})}))
         return changed
     if name not in (known := settings(module)):
         raise ValueError(f"Unknown parameter {name!r} of {module}. The known ones are {[*known]}.")
@@ -190,7 +113,7 @@ def check_values(model: Any) -> None:
     """Check again what the constructors checked, which pytree surgery bypasses."""
     for name, (value, kind, _) in hyperparameters(model).items():
         if not is_traced(value):
-            _checked(name, value, {"kind": kind})
+            checked(name, value, {"kind": kind})
 
 
 def require_positive(name: str, value: Numbers) -> None:
@@ -222,42 +145,14 @@ def unconstrain(
     return {name: np.asarray(value, np.float64) for name, value in params.items()}, rebuild
 
 
-def _is_hyperparameter(field: dataclasses.Field[Any]) -> bool:
-    is_setting = field.type in (int, bool, str, "int", "bool", "str")
-    return not (is_setting or field.metadata.get("static") or field.metadata.get("kind") == "data")
-
-
-def _fields(module: Any) -> list[dataclasses.Field[Any]]:
-    return [field for field in dataclasses.fields(module) if _is_hyperparameter(field)]
-
-
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, list):
-        return bool(value) and all(isinstance(item, int | float) for item in value)
-    is_scalar = isinstance(value, int | float | np.number) and not isinstance(value, bool)
-    return is_scalar or eqx.is_inexact_array(value)
-
-
-def _checked(name: str, value: Any, declared: Mapping[str, Any]) -> np.ndarray:
-    try:
-        array = np.array(value, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be numeric, not {value!r}.") from error
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, not {value}.")
-    if declared.get("kind") == "positive" and (array < 0).any():
-        raise ValueError(f"{name} must not be negative, but is {value}.")
-    return array
-
-
 def _named_leaves(model: Any) -> Iterator[tuple[str, Hyperparameter | None]]:
     """Each leaf in flattening order, with its declaration if it is a hyperparameter."""
     for path, leaf in jax.tree.flatten_with_path(model)[0]:
-        node, declared, is_tunable = model, dict[str, Any](), _is_numeric(leaf)
+        node, declared, is_tunable = model, dict[str, Any](), is_numeric(leaf)
         for key in path:
             if isinstance(key, jax.tree_util.GetAttrKey):
                 if field := getattr(node, "__dataclass_fields__", {}).get(key.name):
-                    is_tunable &= _is_hyperparameter(field)
+                    is_tunable &= is_hyperparameter(field)
                     declared |= field.metadata
                 node = getattr(node, key.name)
                 # The weights of a network inside a kernel have no meaningful sign.

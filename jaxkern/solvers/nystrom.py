@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.hardware import require_memory, round_up, stream_rows
-from jaxkern.hyperparameters import data
 from jaxkern.inputs import as_rows, column_names, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.cholesky import whitener
@@ -25,9 +23,11 @@ from jaxkern.linalg.low_rank import (
     quick_jitter,
     streamed,
 )
-from jaxkern.models.solvers import require_count
-from jaxkern.precision import Numbers, is_tracing, matmul, on_host
-from jaxkern.printing import Readable
+from jaxkern.params import data
+from jaxkern.runtime.hardware import require_memory, round_up, stream_rows
+from jaxkern.runtime.precision import Numbers, is_tracing, matmul, on_host
+from jaxkern.runtime.printing import Readable
+from jaxkern.solvers.exact import require_count
 from jaxkern.status import is_accurate, unless_failed
 
 # An approximate fit is refined until it would move by less than the first share. Each pass over

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.models.pairs import codes, pairs_of
+from jaxkern.models.svm.pairs import codes, pairs_of
 
 # Sharper than this, the loss would reward differences as small as the solver's tolerance.
 _SHARPEST = 30

@@ -20,11 +20,13 @@ T = TypeVar("T")
 matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
+
+
 def is_tracing() -> bool:
     """Whether a JAX transformation is in progress. Arguments cannot tell: closures trace too."""
-    with jax.core.eval_context():
-        untraced = get_opaque_trace_state()
-    return bool(get_opaque_trace_state() != untraced)
+    return bool(get_opaque_trace_state() != _UNTRACED)
 
 
 def is_traced(tree: Any) -> bool:

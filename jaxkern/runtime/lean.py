@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxkern.precision import Numbers
+from jaxkern.runtime.precision import Numbers
 
 
 def take(stack: Array, index: Numbers, axis: int = 0) -> Array:

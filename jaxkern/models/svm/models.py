@@ -6,16 +6,16 @@ import equinox as eqx
 import numpy as np
 
 from jaxkern.boundary import precise_method
-from jaxkern.hardware import dual_blocks
-from jaxkern.hyperparameters import Range, positive, require_positive
 from jaxkern.inputs import as_dataset, as_rows, as_targets, as_weights, in_one_dtype, pad_rows
 from jaxkern.kernels.base import scalar, typical_value
-from jaxkern.models.margin_loss import MarginLoss
-from jaxkern.models.pairs import Classes, codes, require_two_classes
-from jaxkern.models.support_vector import SupportVectorMachine
-from jaxkern.models.svm_fits import ClassifierFit, OneClassFit, SVMFit
-from jaxkern.precision import Numbers, is_traced, namespace
+from jaxkern.models.svm.base import SupportVectorMachine
+from jaxkern.models.svm.fits import ClassifierFit, OneClassFit, SVMFit
+from jaxkern.models.svm.margin_loss import MarginLoss
+from jaxkern.models.svm.pairs import Classes, codes, require_two_classes
+from jaxkern.params import Range, positive, require_positive
 from jaxkern.qp.problem import Dual
+from jaxkern.runtime.hardware import dual_blocks
+from jaxkern.runtime.precision import Numbers, is_traced, namespace
 from jaxkern.status import unless_failed
 
 

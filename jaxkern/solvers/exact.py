@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.dispatch import compiled
-from jaxkern.hardware import memory_limit, require_memory
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.iterative import conjugate_gradients
 from jaxkern.linalg.preconditioner import Preconditioner
 from jaxkern.linalg.regularised import System, implicit
 from jaxkern.linalg.tiles import Tiles
-from jaxkern.precision import Numbers, is_tracing, without_derivatives
-from jaxkern.printing import Readable
-from jaxkern.progress import progress_bar
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import memory_limit, require_memory
+from jaxkern.runtime.precision import Numbers, is_tracing, without_derivatives
+from jaxkern.runtime.printing import Readable
+from jaxkern.runtime.progress import progress_bar
 from jaxkern.status import (
     MAX_ROUNDING_ERROR,
     ConvergenceWarning,

@@ -6,14 +6,14 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.boundary import precise_method
-from jaxkern.hardware import round_up
-from jaxkern.hyperparameters import cast
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import leading_product
 from jaxkern.models.expansion import Expansion, kernel_sum
-from jaxkern.models.pairs import pairs_of, votes
-from jaxkern.precision import Numbers, is_traced, is_tracing, namespace, on_host
+from jaxkern.models.svm.pairs import pairs_of, votes
+from jaxkern.params import cast
+from jaxkern.runtime.hardware import round_up
+from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.status import is_accurate, unless_failed
 
 

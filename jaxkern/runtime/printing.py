@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxkern.precision import is_traced
+from jaxkern.runtime.precision import is_traced
 
 _MOST_SHOWN = 12
 

@@ -1,0 +1,116 @@
+"""Declare the continuous hyperparameters of kernels and models, and their ranges."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from jaxkern.runtime.precision import Numbers, is_traced
+from jaxkern.runtime.printing import Readable
+
+REACH = 1e15
+"""How far a hyperparameter with no range of its own may move from its value."""
+
+
+def positive(*, per_feature: bool = False, per_row: bool = False, **options: Any) -> Any:
+    """Declare a field that is never negative, and is tuned in log coordinates.
+
+    Args:
+        per_feature: Whether it may hold one value for each feature, as `ard=True` asks.
+        per_row: Whether it may hold one value for each training row, which is never tuned.
+        options: Passed to `dataclasses.field`, such as `default`.
+    """
+    metadata = {"kind": "positive", "per_feature": per_feature, "per_row": per_row}
+    return eqx.field(metadata=metadata, **options)
+
+
+def real(**options: Any) -> Any:
+    """Declare a field that is tuned over all real numbers."""
+    return eqx.field(metadata={"kind": "real"}, **options)
+
+
+def data(**options: Any) -> Any:
+    """Declare a field that holds arrays which are not hyperparameters."""
+    return eqx.field(metadata={"kind": "data"}, **options)
+
+
+class Range(NamedTuple):
+    """Where a search for one hyperparameter starts, and how far it may go."""
+
+    start: Numbers
+    low: Numbers
+    high: Numbers
+
+    @classmethod
+    def around(cls, start: Numbers, factor: float) -> "Range":
+        return cls(start, start / factor, start * factor)
+
+
+class Tunable(Readable):
+    """A module whose numeric fields are hyperparameters, kept as float64 NumPy arrays.
+
+    Fields that are static, or annotated `int`, `bool` or `str`, are settings instead.
+    """
+
+    def __check_init__(self) -> None:
+        # Unlike `__post_init__`, this also runs for a subclass with its own `__init__`.
+        for field in _fields(self):
+            value = getattr(self, field.name)
+            if not is_traced(value) and ("kind" in field.metadata or is_numeric(value)):
+                value = checked(field.name, value, field.metadata)
+                object.__setattr__(self, field.name, value)
+
+    def __hash__(self) -> int:
+        """Arrays have no hash, but `jax.jit(kernel)` needs one. Equality still compares them."""
+        return hash(type(self))
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
+        """Starts and bounds that suit the data, by name. Those left out centre on their value.
+
+        Args:
+            X: Distinct training rows.
+            y: The targets.
+            weight: The mean sample weight of a distinct row.
+            ard: Whether per-feature hyperparameters have one value for each feature.
+        """
+        own = {
+            field.name: Range.around(np.resize(getattr(self, field.name), X.shape[1]), REACH)
+            for field in _fields(self)
+            if ard and field.metadata.get("per_feature")
+        }
+        return own | {
+            f"{field.name}__{name}": found
+            for field in _fields(self)
+            if isinstance(part := getattr(self, field.name), Tunable)
+            for name, found in part.ranges(X, y, weight, ard=ard).items()
+        }
+
+
+def is_hyperparameter(field: dataclasses.Field[Any]) -> bool:
+    is_setting = field.type in (int, bool, str, "int", "bool", "str")
+    return not (is_setting or field.metadata.get("static") or field.metadata.get("kind") == "data")
+
+
+def _fields(module: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(module) if is_hyperparameter(field)]
+
+
+def is_numeric(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(item, int | float) for item in value)
+    is_scalar = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+    return is_scalar or eqx.is_inexact_array(value)
+
+
+def checked(name: str, value: Any, declared: Mapping[str, Any]) -> np.ndarray:
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numeric, not {value!r}.") from error
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, not {value}.")
+    if declared.get("kind") == "positive" and (array < 0).any():
+        raise ValueError(f"{name} must not be negative, but is {value}.")
+    return array
