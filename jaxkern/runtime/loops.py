@@ -1,4 +1,4 @@
-"""Control flow for algorithms that are written once: Python's in a direct call, and JAX's in a trace."""
+"""Control flow for algorithms that are written once: Python's on the host, JAX's in a trace."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
