@@ -31,11 +31,13 @@ from jaxkern.models import (
     Cholesky,
     Expansion,
     GaussianProcess,
+    Model,
     Nystrom,
     OneClass,
     Ridge,
     SVMClassifier,
     SVMRegressor,
+    Task,
 )
 from jaxkern.params import Range, Tunable, positive, real, unconstrain
 from jaxkern.selection.losses import cv_loss, cv_predict, loo_loss, loo_predict, marginal_loss
@@ -63,6 +65,7 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "Model",
     "Nystrom",
     "OneClass",
     "Periodic",
@@ -79,6 +82,7 @@ __all__ = [
     "Status",
     "Sum",
     "Tanimoto",
+    "Task",
     "Tunable",
     "TuningResult",
     "Warped",

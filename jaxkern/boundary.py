@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxkern.inputs import as_numbers, is_single
-from jaxkern.runtime.hardware import make_room_for_code, require_own_process, working_dtype
+from jaxkern.runtime.hardware import require_own_process, working_dtype
 from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, on_host
 from jaxkern.runtime.printing import Readable
 from jaxkern.runtime.sealing import sealed
@@ -45,7 +45,6 @@ def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         if not is_tracing():
             with float64_scope():
-                make_room_for_code()
                 result = function(*map(_restored, args), **kwargs)
             return protected(jax.tree.map(_deliver, result))
         require_own_process()

@@ -125,3 +125,9 @@ def pad_rows(array: Numbers, rows: int, fill: float | None = None) -> Numbers:
 def real_rows(rows: Numbers, count: int) -> tuple[Numbers, Numbers]:
     """Row numbers with the first in place of each that is past `count`, and which are not."""
     return namespace(rows).where(rows < count, rows, rows[0]), rows < count
+
+
+def blocks(array: np.ndarray, size: int, fill: float | None = None) -> list[tuple[slice, Numbers]]:
+    """Where each block of `size` rows lies, and its rows, which in the last block are padded."""
+    cuts = (slice(start, min(start + size, len(array))) for start in range(0, len(array), size))
+    return [(cut, pad_rows(array[cut], size, fill)) for cut in cuts]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxkern.runtime.backend import xp
 from jaxkern.runtime.precision import Numbers, is_traced
 from jaxkern.runtime.printing import Readable
 
@@ -59,6 +60,14 @@ class Info(Readable):
         return self.residual
 
 
+def first_status(applies: dict[Status, Numbers], otherwise: Numbers = Status.OK.value) -> Numbers:
+    """The code of the first status that applies."""
+    status = otherwise
+    for code, condition in reversed(applies.items()):
+        status = xp.where(condition, code.value, status)
+    return status.astype(np.int32)[()]
+
+
 def is_accurate(magnification: Numbers, dtype: Any) -> Numbers:
     """Whether rounding errors stay tolerable when they are magnified by this factor."""
     return magnification * float(jnp.finfo(dtype).eps) <= MAX_ROUNDING_ERROR
@@ -66,7 +75,7 @@ def is_accurate(magnification: Numbers, dtype: Any) -> Numbers:
 
 def unless_failed(values: Numbers, ok: Numbers) -> Numbers:
     """NaN unless `ok`. A selection would leave a failed result with a gradient of zero."""
-    return values * jnp.where(ok, 1, jnp.nan).astype(values.dtype)
+    return values * xp.where(ok, 1, np.nan).astype(values.dtype)
 
 
 class SolveError(ValueError):

@@ -1,4 +1,5 @@
 import functools
+import gc
 import inspect
 import os
 import types
@@ -6,7 +7,7 @@ import types
 import jax
 import pytest
 
-from jaxkern.runtime.hardware import make_room_for_code
+from jaxkern.runtime.dispatch import is_short_of_mappings
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ["MPLBACKEND"] = "Agg"
@@ -39,8 +40,10 @@ def x64():
 
 @pytest.fixture(autouse=True)
 def room_for_code():
-    """Tests that only trace never pass through the package's own check."""
-    make_room_for_code()
+    """The package drops only its own programs, and the tests compile many of theirs."""
+    if is_short_of_mappings():
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

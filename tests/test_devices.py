@@ -113,7 +113,7 @@ def test_lowers_for_accelerators_with_products_in_full_precision(model, function
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # Chooses their block sizes.
     program = jax.jit(
         lambda X, y: eqx.filter_value_and_grad(function)(
-            jk.hyperparameters.cast(model, X.dtype), X, y
+            jk.params.cast(model, X.dtype), X, y
         )
     )
     shapes = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(300, 5), (300,)])

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from jaxkern.inputs import as_weights
-from jaxkern.models.svm.pairs import require_two_classes
+from jaxkern.models.labels import require_two_classes
 from jaxkern.runtime.hardware import working_dtype
 
 

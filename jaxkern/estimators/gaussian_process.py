@@ -3,8 +3,6 @@
 import warnings
 from typing import Any, Self
 
-import equinox as eqx
-import jax
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
@@ -19,16 +17,14 @@ from jaxkern.estimators.translation import (
     WhiteProcess,
     core_names,
     free_bounds,
-    has_white,
     translate,
     white_noise,
     with_a_length_per_feature,
 )
 from jaxkern.kernels import Kernel
 from jaxkern.models import Cholesky
-from jaxkern.models.expansion import in_chunks
 from jaxkern.models.gaussian_process import target_variance
-from jaxkern.params import cast, hyperparameters
+from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
 from jaxkern.selection.objectives import Marginal
@@ -135,9 +131,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
                 scale, mean = np.ones(self.n_targets or 1), np.zeros((len(X), self.n_targets or 1))
             if not (return_std or return_cov):
                 return _squeezed(mean, 1)
-            white = np.zeros(len(X), X.dtype)
-            if has_white(kernel):
-                white = in_chunks(lambda rows: _white_noise(kernel, rows), X)
+            white = np.broadcast_to(white_noise(kernel, X), len(X))
         if return_cov:
             spread = np.asarray(fit.covariance(X) if is_fitted else kernel(X)) + np.diag(white)
         else:
@@ -168,10 +162,12 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         model, names = self._model(kernel), core_names(kernel)
         values = {name: hyperparameters(model)[name].value for name in names}
         with float64_scope():
-            loss, _, slopes, _ = self._objective(model).evaluate(model, values)
+            loss, _, slopes, *_ = self._objective(model).evaluate(model, values)
         if not np.isfinite(loss):
             return -np.inf, np.zeros(len(theta))
-        return -loss, -np.hstack([[], *(slopes()[name] * values[name] for name in names)])
+        with float64_scope():
+            found = slopes()
+        return -loss, -np.hstack([[], *(found[name] * values[name] for name in names)])
 
     def __getattr__(self, name: str) -> np.ndarray:
         """`L_` is no property, since a notebook shows an estimator by reading all of those."""
@@ -280,11 +276,6 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
-
-
-@eqx.filter_jit
-def _white_noise(kernel: Kernel, X: jax.Array) -> jax.Array:
-    return white_noise(cast(kernel, X.dtype), X)
 
 
 def _negated(loss: float) -> float:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.models.svm.margin_loss import MarginLoss
+from jaxkern.models.losses import MarginLoss
 from jaxkern.runtime.precision import Numbers
 
 
@@ -41,7 +41,11 @@ def loss_for(scoring: Any, y: np.ndarray, weight: np.ndarray, classes: Any) -> A
     if classes is not None:
         name = scoring if isinstance(scoring, str) else ""
         is_balanced = name.startswith(("balanced", "roc_auc")) or name.endswith("macro")
-        return MarginLoss(len(classes), is_balanced, name in ("roc_auc", "average_precision"))
+        return MarginLoss(
+            pairs_among=len(classes) if y.ndim == 1 else None,
+            balanced=is_balanced,
+            ranking=name in ("roc_auc", "average_precision"),
+        )
     if scoring in (None, "r2", "explained_variance"):
         return ScaledError.relative(y, weight)
     if scoring in (

@@ -16,7 +16,7 @@ from jaxkern.estimators.svm_base import SVMEstimator
 from jaxkern.inputs import as_weights
 from jaxkern.kernels import Kernel
 from jaxkern.models import OneClass, SVMClassifier, SVMRegressor
-from jaxkern.models.svm.pairs import pairs_of, votes
+from jaxkern.models.labels import pairs_of, votes
 from jaxkern.runtime.hardware import working_dtype
 
 

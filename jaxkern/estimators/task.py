@@ -16,7 +16,7 @@ from jaxkern.estimators.rows import copies_in
 from jaxkern.estimators.scoring import loss_for
 from jaxkern.estimators.wrappers import Fold, innermost
 from jaxkern.inputs import as_weights
-from jaxkern.models.svm.pairs import require_two_classes
+from jaxkern.models.labels import require_two_classes
 from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import require_memory
 from jaxkern.selection.copies import can_merge, merge_copies
@@ -63,7 +63,7 @@ class Task:
         self._replays, self._place, loss = [True], None, loss_for(scoring, y, scores, self._classes)
         self._y, self.has_leaked = y, False
 
-        has_closed_form = not self._prefix and hasattr(self.model, "leave_one_out")
+        has_closed_form = not self._prefix and self.model.has_leave_one_out
         if splits is None and has_closed_form and can_merge(self._copies, y):
             self.splits, self._folds = [(everything, everything)], [whole]
             kept, self._place, weight, scores = merge_copies(self._copies, weight, scores)

@@ -1,6 +1,6 @@
 """scikit-learn's Gaussian process kernels as jaxkern kernels, with their formulas and names."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,11 +13,14 @@ from sklearn.gaussian_process import kernels as theirs
 from jaxkern.kernels import Constant, Kernel, Product, RationalQuadratic, Sum
 from jaxkern.kernels.distances import squared_distances
 from jaxkern.kernels.dot_product import DotProduct
+from jaxkern.kernels.programs import by_rows
 from jaxkern.kernels.stationary import LengthScaled, matern
+from jaxkern.linalg.programs import Slopes, row_pullback
 from jaxkern.models import GaussianProcess
 from jaxkern.models.gaussian_process import target_variance
-from jaxkern.params import Range, hyperparameters, positive
-from jaxkern.runtime.precision import Numbers, on_numpy
+from jaxkern.params import Range, cast, hyperparameters, positive
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.precision import Numbers, is_tracing, on_numpy
 
 _CLOSED_FORMS = (0.5, 1.5, 2.5, np.inf)
 
@@ -124,6 +127,8 @@ class Hosted(Kernel):
     template: _Hashed = eqx.field(static=True)
     is_noisy: bool = eqx.field(static=True, default=False)
 
+    is_slow: ClassVar[bool] = True
+
     def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.gram(x[None], z[None])[0, 0]
 
@@ -211,12 +216,20 @@ def core_names(kernel: theirs.Kernel) -> list[str]:
     return [names[name] for name in free_bounds(kernel)]
 
 
-def has_white(kernel: Kernel) -> bool:
+def white_noise(kernel: Kernel, X: Numbers) -> Numbers:
+    """What the `White` parts add to the variance of each row, wherever they are nested."""
+    if not _has_white(kernel):
+        return np.zeros((), X.dtype)
+    return _white_noise(kernel, X) if is_tracing() else by_rows(_white_noise, kernel, X)
+
+
+def _has_white(kernel: Kernel) -> bool:
     return any(map(_is_white, jax.tree.leaves(kernel, _is_white)))
 
 
-def white_noise(kernel: Kernel, X: Array) -> Array:
-    """What the `White` parts add to the variance of each row, wherever they are nested."""
+@compiled
+def _white_noise(kernel: Kernel, X: Array) -> Array:
+    kernel = cast(kernel, X.dtype)
     present = jax.tree.map(_with_noise, kernel, is_leaf=_is_white)
     return jnp.maximum(present.gram_diagonal(X) - kernel.gram_diagonal(X), 0)
 
@@ -235,7 +248,13 @@ class WhiteProcess(GaussianProcess):
     """A Gaussian process whose kernel's `White` parts are noise."""
 
     def row_noise(self, X: Array) -> Array:
-        return super().row_noise(X) + (white_noise(self.kernel, X) if has_white(self.kernel) else 0)
+        return super().row_noise(X) + white_noise(self.kernel, X)
+
+    def _noise_slopes(self, X: np.ndarray, of_rows: np.ndarray) -> Slopes:
+        white = (
+            row_pullback(_white_noise, self.kernel, X, of_rows) if _has_white(self.kernel) else {}
+        )
+        return super()._noise_slopes(X, of_rows) | {f"kernel__{n}": v for n, v in white.items()}
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """Its mean stays at zero, so the amplitude must account for an offset of y too."""

@@ -1,23 +1,21 @@
 """The kernel interface, and sums, products and scaling of kernels."""
 
 import abc
-import itertools
-import math
-from typing import Any
+from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern.boundary import precise_method
-from jaxkern.inputs import as_rows, column_names, in_one_dtype, pad_rows, require_columns
+from jaxkern.inputs import as_rows, column_names, in_one_dtype, require_columns
+from jaxkern.kernels import programs
 from jaxkern.params import Range, Tunable, cast, check_values, positive
+from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import block_rows, on_cpu, require_memory, tiling
-from jaxkern.runtime.precision import Numbers, is_traced, is_tracing
-from jaxkern.runtime.threads import map_threads
+from jaxkern.runtime.hardware import block_rows
+from jaxkern.runtime.precision import Numbers, is_traced
 from jaxkern.status import KernelOverflowError
 
 
@@ -26,7 +24,12 @@ class Kernel(Tunable):
 
     Models call `gram` and `gram_diagonal` on checked arrays. Override them too if there is a
     faster way than mapping `pair`.
+
+    Attributes:
+        is_slow: Whether a value costs so much that solvers should store the matrix if they can.
     """
+
+    is_slow: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -75,44 +78,20 @@ class Kernel(Tunable):
         X = as_rows(X)
         rows = in_one_dtype(*([X] if Z is None else [X, as_rows(Z, "Z", X.shape[1])]))
         check_values(self)
-        if is_tracing() or not on_cpu():
-            return self._finite(_gram(self, *rows))
-        return self._assembled(*rows)
+        return self._finite(_assembled(self, *rows) if is_on_host() else _gram(self, *rows))
 
     @precise_method
     def diag(self, X: Numbers) -> Numbers:
         """The values ``k(X[i], X[i])``."""
         check_values(self)
-        return self._finite(_diagonal(self, *in_one_dtype(as_rows(X))))
+        diagonal = programs.diagonal if is_on_host() else _diagonal
+        return self._finite(diagonal(self, *in_one_dtype(as_rows(X))))
 
     def on(self, columns: Any) -> "Kernel":
         """This kernel on some columns of X: a number, a list of them, a mask or a slice."""
         from jaxkern.kernels.mapped import Columns  # That module builds on this one.
 
         return Columns(self, columns)
-
-    def _assembled(self, X: np.ndarray, Z: np.ndarray | None = None) -> np.ndarray:
-        """The matrix, from tiles that stay in cache. Without Z, only half of them are computed."""
-        shape = len(X), len(X if Z is None else Z)
-        require_memory(
-            math.prod(shape) * X.itemsize, f"A kernel matrix of shape {shape}", "Use fewer rows."
-        )
-        matrix, left = np.empty(shape, X.dtype), _parts(X)
-        right = left if Z is None else _parts(Z)
-
-        def fill(pair: tuple[tuple[slice, Array], ...]) -> None:
-            (rows, x), (columns, z) = pair
-            is_diagonal, target = Z is None and rows == columns, matrix[rows, columns]
-            tile, is_finite = map(np.asarray, _tile(self, x, z, np.bool_(is_diagonal)))
-            if not is_finite:
-                raise KernelOverflowError.of(self, X.dtype)
-            target[:] = tile = tile[: len(target), : target.shape[1]]
-            if Z is None and not is_diagonal:
-                matrix[columns, rows] = tile.T
-
-        pairs = itertools.product(left, right)
-        map_threads(fill, [(x, z) for x, z in pairs if Z is not None or z[0].start <= x[0].start])
-        return matrix
 
     def _finite(self, values: Array) -> Array:
         if not is_traced(values) and not np.isfinite(np.asarray(values)).all():
@@ -136,7 +115,7 @@ class Kernel(Tunable):
         return Product(_as_kernel(other), self)
 
 
-@eqx.filter_jit
+@compiled
 def _gram(kernel: Kernel, X: Array, Z: Array | None = None) -> Array:
     kernel = cast(kernel, X.dtype)
     if Z is not None:
@@ -144,22 +123,14 @@ def _gram(kernel: Kernel, X: Array, Z: Array | None = None) -> Array:
     return jnp.fill_diagonal(kernel.gram(X, X), kernel.gram_diagonal(X), inplace=False)
 
 
-def _parts(X: np.ndarray) -> list[tuple[slice, Array]]:
-    count, width = tiling(len(X))
-    cuts = (slice(at * width, (at + 1) * width) for at in range(count))
-    return [(cut, jax.device_put(pad_rows(X[cut], width))) for cut in cuts if cut.start < len(X)]
+def _assembled(kernel: Kernel, X: np.ndarray, Z: np.ndarray | None = None) -> np.ndarray:
+    matrix = programs.gram(kernel, X, Z)
+    if Z is None:
+        np.fill_diagonal(matrix, programs.diagonal(kernel, X))
+    return matrix
 
 
 @compiled
-def _tile(kernel: Kernel, X: Array, Z: Array, is_diagonal: Array) -> tuple[Array, Array]:
-    """A tile, and whether it is finite. Those on the diagonal share the program of the others."""
-    kernel = cast(kernel, X.dtype)
-    is_own = is_diagonal & jnp.eye(len(X), len(Z), dtype=bool)
-    values = jnp.where(is_own, kernel.gram_diagonal(X)[:, None], kernel.gram(X, Z))
-    return values, jnp.isfinite((0 * values).sum())
-
-
-@eqx.filter_jit
 def _diagonal(kernel: Kernel, X: Numbers) -> Array:
     return cast(kernel, X.dtype).gram_diagonal(X)
 
@@ -179,9 +150,8 @@ def require_kernel(kernel: Any) -> None:
 
 def typical_value(kernel: Kernel, X: np.ndarray) -> float:
     """The mean of ``|k(x, x)|``, which is the unit that a regulariser is measured in."""
-    # A fixed number of rows compiles once.
     rows = X[np.linspace(0, len(X) - 1, 256).astype(int)]
-    mean = float(np.abs(np.asarray(_diagonal(kernel, rows))).mean())
+    mean = float(np.abs(programs.diagonal(kernel, rows)).mean())
     return mean if 0 < mean < np.inf else 1.0
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.runtime.backend import xp
 from jaxkern.runtime.hardware import block_rows
 from jaxkern.runtime.lean import largest, take
 from jaxkern.runtime.precision import Numbers, matmul
@@ -27,7 +28,7 @@ def per_feature(gamma: Numbers, X: Array, name: str = "gamma") -> Float[Array, "
             f"{name} has shape {jnp.shape(gamma)}, but X has {features} features. "
             "Give one value, or one for each feature."
         )
-    return jnp.broadcast_to(jnp.asarray(gamma, X.dtype), (features,))
+    return xp.broadcast_to(xp.asarray(gamma, X.dtype), (features,))
 
 
 def typical_gamma(X: np.ndarray, *, centred: bool, ard: bool) -> np.ndarray:

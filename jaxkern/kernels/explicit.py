@@ -8,7 +8,6 @@ import math
 from collections import Counter
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -16,6 +15,7 @@ from jaxkern.kernels.base import Constant, Product, Sum, scalar
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.dot_product import Linear, Polynomial
 from jaxkern.kernels.mapped import Columns
+from jaxkern.runtime.backend import xp
 
 
 def feature_count(kernel: Any, columns: int) -> float:
@@ -37,7 +37,7 @@ def feature_map(kernel: Any, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
     if kind in (Sum, Product):
         first, second = (feature_map(part, X) for part in (kernel.k1, kernel.k2))
         if kind is Sum:
-            return jnp.hstack([first, second])
+            return xp.hstack([first, second])
         return (first[:, :, None] * second[:, None]).reshape(len(X), -1)
     if kind is Columns:
         return feature_map(kernel.kernel, kernel.features(X))
@@ -47,13 +47,13 @@ def feature_map(kernel: Any, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
 
 
 def _root_column(value: Array, X: Array) -> Float[Array, "n 1"]:
-    return jnp.full((len(X), 1), jnp.sqrt(value), X.dtype)
+    return xp.full((len(X), 1), xp.sqrt(value), X.dtype)
 
 
 def _monomials(kernel: Polynomial, X: Array) -> Array:
     """Each times the root of its coefficient in the expanded power."""
-    scaled = X * jnp.sqrt(per_feature(kernel.gamma, X))[None]
-    scaled = jnp.hstack([_root_column(scalar("coef0", kernel.coef0), X), scaled])
+    scaled = X * xp.sqrt(per_feature(kernel.gamma, X))[None]
+    scaled = xp.hstack([_root_column(scalar("coef0", kernel.coef0), X), scaled])
     terms = list(itertools.combinations_with_replacement(range(scaled.shape[1]), kernel.degree))
     repeats = [math.prod(map(math.factorial, Counter(term).values())) for term in terms]
     orderings = np.array([math.factorial(kernel.degree) / count for count in repeats])

@@ -1,11 +1,11 @@
-"""The tiled Cholesky factorisation ``K + diag(noise) = L Lᵀ``, and what follows from it.
+"""The Cholesky factorisation ``K + diag(noise) = L Lᵀ`` in a trace, and what follows from it.
 
 LAPACK sees only the diagonal tiles, and all else is matrix products. The loops here are not
 differentiable: derivatives come in closed form.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,21 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.linalg.tiles import Tiles, per_side, positions, slot, split, tiled, untile, with_tile
+from jaxkern.linalg.tiles import (
+    Tiles,
+    diagonal,
+    per_side,
+    positions,
+    slot,
+    split,
+    tiled,
+    untile,
+    with_tile,
+)
+from jaxkern.runtime.backend import program
 from jaxkern.runtime.hardware import on_cpu, unbatched
 from jaxkern.runtime.lean import largest, put, take
+from jaxkern.runtime.loops import for_each
 from jaxkern.runtime.precision import Numbers, matmul
 
 
@@ -53,17 +65,8 @@ def _times_upper(B: Array, upper: Array) -> Array:
     return jnp.hstack([matmul(B[:, :half], upper[:half, :half]), matmul(B, upper[:, half:])])
 
 
-def _loop(
-    start: Numbers, stop: Numbers, step: Callable[[Any, Array], Array], state: Array
-) -> Array:
-    """`fori_loop`, but a matrix of one tile has no empty loops to trace and compile."""
-    if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
-        return step(start, state) if start < stop else state
-    return lax.fori_loop(start, stop, step, state)  # type: ignore[no-any-return]
-
-
 def _subtract(total: Array, start: Numbers, stop: Numbers, term: Callable[[Array], Array]) -> Array:
-    return _loop(start, stop, lambda k, rest: rest - term(k), total)
+    return for_each(start, stop, lambda k, rest: rest - term(k), total)
 
 
 def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) -> Tiles:
@@ -97,18 +100,42 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
             )
             return put(L, slot(i, j), tile)
 
-        return _loop(j + 1, count, below, put(L, slot(j, j), pivot))
+        return for_each(j + 1, count, below, put(L, slot(j, j), pivot))
 
-    return _loop(0, count, column, tiles)
+    return for_each(0, count, column, tiles)
 
 
-def dense_factor(L: np.ndarray) -> np.ndarray:
-    """The matrix L, from the concrete tiles that `factorise` gave."""
-    count, width = per_side(L), L.shape[1]  # type: ignore[arg-type]
-    matrix = np.zeros((count, width, count, width), L.dtype)
-    for tile, i, j in zip(L, *positions(count), strict=True):
-        matrix[i, :, j] = np.linalg.inv(tile).T if i == j else tile
-    return matrix.reshape(count * width, -1)
+class TileFactor(NamedTuple):
+    """A `Triangular`, as the tiles that `factorise` gives."""
+
+    tiles: Tiles
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.tiles.dtype
+
+    @property
+    def rows(self) -> int:
+        return per_side(self.tiles) * self.tiles.shape[1]
+
+    def pivots(self) -> Float[Array, " n"]:
+        return diagonal(self.tiles) ** -2
+
+    @program
+    def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+        return solve(self.tiles, B)
+
+    @program
+    def squared_norms(self, B: Float[Array, "q n"]) -> Float[Array, " q"]:
+        parts = B.reshape(len(B), per_side(self.tiles), -1).transpose(1, 0, 2)
+        return (forward(self.tiles, parts) ** 2).sum(2).sum(0)
+
+    def whole(self) -> np.ndarray:
+        count, width = per_side(self.tiles), self.tiles.shape[1]
+        matrix = np.zeros((count, width, count, width), self.dtype)
+        for tile, i, j in zip(np.asarray(self.tiles), *positions(count), strict=True):
+            matrix[i, :, j] = np.linalg.inv(tile).T if i == j else tile
+        return matrix.reshape(self.rows, -1)
 
 
 def forward(L: Tiles, parts: Float[Array, "parts t m"], count: Numbers = None) -> Array:
@@ -118,7 +145,7 @@ def forward(L: Tiles, parts: Float[Array, "parts t m"], count: Numbers = None) -
         rest = _subtract(take(x, i), 0, i, lambda k: matmul(take(x, k), take(L, slot(i, k)).T))
         return put(x, i, _times_upper(rest, take(L, slot(i, i))))
 
-    return _loop(0, per_side(L) if count is None else count, step, parts)
+    return for_each(0, per_side(L) if count is None else count, step, parts)
 
 
 def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "n t"]:
@@ -132,7 +159,7 @@ def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Arra
         )
         return put(x, i, matmul(rest, take(L, slot(i, i)).T))
 
-    return _loop(0, count, backward, forward(L, split(B, L).mT, count)).mT.reshape(B.shape)
+    return for_each(0, count, backward, forward(L, split(B, L).mT, count)).mT.reshape(B.shape)
 
 
 def invert_factor(L: Tiles) -> Tiles:
@@ -148,9 +175,9 @@ def invert_factor(L: Tiles) -> Tiles:
             )
             return put(V, slot(i, j), _times_upper(rest, take(V, slot(i, i))))
 
-        return _loop(j + 1, count, entry, V)
+        return for_each(j + 1, count, entry, V)
 
-    return _loop(0, count, column, L)
+    return for_each(0, count, column, L)
 
 
 def inverse_times(V: Tiles, B: Float[Array, "n t"]) -> Float[Array, "n t"]:

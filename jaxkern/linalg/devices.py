@@ -6,17 +6,20 @@ its arrays as arguments, since on a mesh with explicit axes `shard_map` cannot c
 
 import functools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from jaxkern.inputs import pad_rows
+from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.hardware import round_up
 
 T = TypeVar("T")
@@ -45,6 +48,8 @@ def map_blocks(function: Callable[..., Array], constants: Any, size: int, *array
 
     if len(arrays[0]) <= size and device_count() == 1:  # Saves tracing a loop.
         return function(constants, *arrays)
+    if is_on_host():
+        return np.concatenate([function(constants, *block) for block in _slices(size, arrays)])
     blocks = _cut(size, arrays, [None] * len(arrays))
     result = _on_each(share, functools.partial(lax.all_gather, tiled=True), (constants, blocks))
     return result.reshape(-1, *result.shape[2:])[: len(arrays[0])]
@@ -52,6 +57,10 @@ def map_blocks(function: Callable[..., Array], constants: Any, size: int, *array
 
 def sum_blocks(function: Callable[..., T], constants: Any, size: int, *arrays: Array) -> T:
     """The sum of `function(constants, *block)` over blocks. The last array is padded with zeros."""
+    if is_on_host():
+        # Each term is a large matrix, and longer blocks have fewer to add up.
+        terms = (function(constants, *block) for block in _slices(2 * size, arrays))
+        return functools.reduce(lambda *both: jax.tree.map(operator.iadd, *both), terms)
 
     def share(number: Any, constants: Any, blocks: list[Array]) -> T:
         term = jax.checkpoint(functools.partial(function, constants))
@@ -65,6 +74,11 @@ def sum_blocks(function: Callable[..., T], constants: Any, size: int, *arrays: A
 
     blocks = _cut(size, arrays, [*[None] * (len(arrays) - 1), 0])
     return summed_over_devices(share, constants, blocks)
+
+
+def _slices(size: int, arrays: tuple[Array, ...]) -> Iterator[list[Array]]:
+    for start in range(0, len(arrays[0]), size):
+        yield [array[start : start + size] for array in arrays]
 
 
 def _cut(size: int, arrays: tuple[Array, ...], fills: list[Any]) -> list[Array]:

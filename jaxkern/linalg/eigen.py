@@ -1,18 +1,20 @@
 """The largest eigenpairs of a symmetric operator, with implicit derivatives."""
 
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float
 
-from jaxkern.linalg.regularised import Operator
-from jaxkern.runtime.hardware import round_up, unbatched
-from jaxkern.runtime.precision import matmul
-from jaxkern.status import Info, Status
+from jaxkern.linalg.dense import eigh, matmul, orthonormal
+from jaxkern.linalg.refinement import Operator
+from jaxkern.runtime.backend import xp
+from jaxkern.runtime.hardware import round_up
+from jaxkern.runtime.lean import put, take
+from jaxkern.runtime.loops import drive, for_each
+from jaxkern.runtime.precision import is_tracing, without_derivatives
+from jaxkern.status import Info, Status, first_status
 
 Pairs: TypeAlias = tuple[Float[Array, " k"], Float[Array, "n k"]]
 
@@ -44,86 +46,101 @@ def top_eigenpairs(
         noise: The operator's rounding error on a unit vector.
     """
     if is_iterative(rows, count):
-        pairs, steps, residual = _lanczos(fast_times, rows, count, noise)
+        method = _Lanczos(fast_times, count, noise)
+        values, vectors, steps, residual = drive(method, method.start(rows))
+        vectors = vectors.T
     else:
-        values, vectors = _padded_eigh(fast_times(jnp.eye(rows, dtype=noise.dtype)))
-        pairs, steps, residual = (values[:count], vectors[:, :count]), jnp.int32(1), 0 * noise
-    pairs, residual = lax.stop_gradient((pairs, residual))
+        values, vectors = _padded_eigh(fast_times(xp.eye(rows, dtype=noise.dtype)))
+        steps, residual = np.int32(1), 0 * noise
+    pairs, residual = without_derivatives(((values[:count], vectors[:, :count]), residual))
+    endings = {
+        Status.OVERFLOW: ~xp.isfinite(pairs[0]).all(),
+        Status.STEP_LIMIT: steps > _MOST_RESTARTS * _DEPTH,
+    }
+    if is_tracing():
+        pairs = _with_derivatives(times, fast_times, pairs, noise)
+    return pairs, Info(first_status(endings), steps, residual)
 
+
+def _with_derivatives(times: Operator, fast_times: Operator, pairs: Pairs, noise: Array) -> Pairs:
     # The values ride on top of their vectors: JAX 0.10 cannot transpose a solve in which one of
     # several right-hand sides is constant.
     def conditions(stacked: Array) -> Array:
         values, vectors = stacked[:1], stacked[1:]
-        return jnp.vstack([(1 - (vectors * vectors).sum(0)) / 2, times(vectors) - vectors * values])
+        return xp.vstack([(1 - (vectors * vectors).sum(0)) / 2, times(vectors) - vectors * values])
 
     def solve(_: Operator, right: Array) -> Array:
-        return jnp.vstack(_solve_linearised(fast_times, pairs, (right[0], right[1:]), noise))
+        return xp.vstack(_solve_linearised(fast_times, pairs, (right[0], right[1:]), noise))
 
     found = lax.custom_root(
         conditions,
-        jnp.vstack(pairs),
+        xp.vstack(pairs),
         lambda _, known: known,
         lambda linearised, right: lax.custom_linear_solve(linearised, right, solve, symmetric=True),
     )
-    status = jnp.select(
-        [~jnp.isfinite(pairs[0]).all(), steps > _MOST_RESTARTS * _DEPTH],
-        [Status.OVERFLOW.value, Status.STEP_LIMIT.value],
-        Status.OK.value,
-    )
-    return (found[0], found[1:]), Info(status.astype(jnp.int32), steps, residual)
-
-
-def _eigh(matrix: Array) -> Pairs:
-    values, vectors = unbatched(lambda matrix: tuple(jnp.linalg.eigh(matrix)))(matrix)
-    return values[::-1], vectors[:, ::-1]
+    return found[0], found[1:]
 
 
 def _padded_eigh(matrix: Array) -> Pairs:
     """The zero eigenvalues of blank rows come last, where they hide no negative ones."""
-    bound = jnp.abs(matrix).sum(1).max()
-    values, vectors = _eigh(matrix - jnp.diag(2 * bound * ~matrix.any(1)))
-    return jnp.where(values < -1.5 * bound, 0, values), vectors
+    bound = xp.abs(matrix).sum(1).max()
+    values, vectors = eigh(matrix - xp.diag(2 * bound * ~matrix.any(1)))
+    return xp.where(values < -1.5 * bound, 0, values), vectors
 
 
-def _lanczos(times: Operator, rows: int, count: int, noise: Array) -> tuple[Pairs, Array, Array]:
-    """Block Lanczos with full reorthogonalisation. The basis holds its vectors as rows."""
-    size, dtype = _block_size(count), noise.dtype
-    orthonormal = unbatched(lambda block: jnp.linalg.qr(block.T)[0].T)
-    tol = float(jnp.finfo(dtype).eps) ** 0.6
+class _Ritz(NamedTuple):
+    """The best pairs so far, with the vectors as rows."""
 
-    def extend(state: Any, depth: Array) -> Any:
-        basis, block = state
+    values: Array
+    vectors: Array
+    steps: Array
+    residual: Array
 
-        def project(_: Array, block: Array) -> Array:
-            def remove(k: Array, rest: Array) -> Array:
-                return rest - matmul(matmul(rest, basis[k].T), basis[k])
 
-            return orthonormal(lax.fori_loop(0, depth, remove, block))
+class _Lanczos(NamedTuple):
+    """Block Lanczos with full reorthogonalisation. A step builds a basis, and restarts."""
 
-        # Twice, since past the operator's rank the first pass leaves only rounding.
-        block = lax.fori_loop(0, 2, project, block)
-        image = times(block.T).T
-        return (basis.at[depth].set(block), image), image
+    times: Operator
+    wanted: int
+    noise: Array
 
-    def restart(state: Any) -> Any:
-        _, start, steps, _ = state
-        blank = jnp.zeros((_DEPTH, size, rows), dtype)
-        (basis, _), images = lax.scan(extend, (blank, start), jnp.arange(_DEPTH))
+    @property
+    def tol(self) -> float:
+        return float(np.finfo(self.noise.dtype).eps) ** 0.6
+
+    def start(self, rows: int) -> _Ritz:
+        size, dtype = _block_size(self.wanted), self.noise.dtype
+        vectors = np.random.default_rng(0).standard_normal((size, rows)).astype(dtype)
+        return _Ritz(np.zeros(size, dtype), vectors, np.int32(0), np.array(np.inf, dtype))
+
+    def goes_on(self, state: _Ritz) -> Array:
+        return (state.residual > self.tol) & (state.steps <= _MOST_RESTARTS * _DEPTH)
+
+    def step(self, state: _Ritz) -> _Ritz:
+        size, rows = state.vectors.shape
+        basis, images = (xp.zeros((_DEPTH, size, rows), self.noise.dtype) for _ in range(2))
+        basis, images, _ = for_each(0, _DEPTH, self._extend, (basis, images, state.vectors))
         basis, images = basis.reshape(-1, rows), images.reshape(-1, rows)
-        values, mixing = _eigh(matmul(basis, images.T))
+        values, mixing = eigh(matmul(basis, images.T))
         values, mixing = values[:size], mixing[:, :size].T
         vectors = matmul(mixing, basis)
-        misfit = jnp.linalg.norm(matmul(mixing, images) - values[:, None] * vectors, axis=1)
-        residual = (misfit / (jnp.abs(values) + noise / tol))[:count].max()
-        return values, vectors, steps + _DEPTH, residual
+        misfit = xp.linalg.norm(matmul(mixing, images) - values[:, None] * vectors, axis=1)
+        residual = (misfit / (abs(values) + self.noise / self.tol))[: self.wanted].max()
+        return _Ritz(values, vectors, state.steps + _DEPTH, residual)
 
-    def goes_on(state: Any) -> Array:
-        return (state[3] > tol) & (state[2] <= _MOST_RESTARTS * _DEPTH)
+    def _extend(self, depth: Array, krylov: tuple[Array, Array, Array]) -> tuple[Array, ...]:
+        basis, images, block = krylov
 
-    start = jax.random.normal(jax.random.key(0), (size, rows), np.float32).astype(dtype)
-    first = jnp.zeros(size, dtype), start, jnp.int32(0), jnp.array(jnp.inf, dtype)
-    values, vectors, steps, residual = lax.while_loop(goes_on, restart, first)
-    return (values[:count], vectors[:count].T), steps, residual
+        def remove(k: Array, rest: Array) -> Array:
+            return rest - matmul(matmul(rest, take(basis, k).T), take(basis, k))
+
+        def project(_: Array, block: Array) -> Array:
+            return orthonormal(for_each(0, depth, remove, block).T).T
+
+        # Twice, since past the operator's rank the first pass leaves only rounding.
+        block = for_each(0, 2, project, block)
+        image = self.times(block.T).T
+        return put(basis, depth, block), put(images, depth, image), image
 
 
 def _solve_linearised(times: Operator, pairs: Pairs, right: Pairs, noise: Array) -> Pairs:
@@ -131,17 +148,17 @@ def _solve_linearised(times: Operator, pairs: Pairs, right: Pairs, noise: Array)
     (values, U), (s, R) = pairs, right
     inside, gaps = matmul(U.T, R), values[:, None] - values[None]
     # Within a tie the vectors are arbitrary, and are left unturned.
-    turning = inside / jnp.where(jnp.abs(gaps) > noise, gaps, jnp.inf) - jnp.diag(s)
+    turning = inside / xp.where(xp.abs(gaps) > noise, gaps, xp.inf) - xp.diag(s)
 
     def outside(V: Array) -> Array:
         return V - matmul(U, matmul(U.T, V))
 
     # Away from the kept vectors, I - K / λᵢ is positive definite.
-    inverse = 1 / jnp.where(values > noise, values, jnp.inf)[None]
+    inverse = 1 / xp.where(values > noise, values, xp.inf)[None]
     B = outside(R) * inverse
-    norms = jnp.linalg.norm(B, axis=0, keepdims=True) + jnp.finfo(B.dtype).tiny
-    tol = float(jnp.finfo(B.dtype).eps) ** 0.7
+    norms = xp.linalg.norm(B, axis=0, keepdims=True) + xp.finfo(B.dtype).tiny
+    tol = float(xp.finfo(B.dtype).eps) ** 0.7
     away, _ = cg(
         lambda V: V - outside(times(outside(V))) * inverse, B / norms, tol=tol, maxiter=2000
     )
-    return -jnp.diag(inside), matmul(U, turning) - away * norms
+    return -xp.diag(inside), matmul(U, turning) - away * norms

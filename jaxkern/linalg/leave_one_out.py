@@ -13,60 +13,90 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.linalg import cholesky
-from jaxkern.linalg.products import cancellation
+from jaxkern.linalg import cholesky, lapack
+from jaxkern.linalg.cotangents import Pullback, SystemSlopes
+from jaxkern.linalg.products import magnification
+from jaxkern.linalg.refinement import Operator
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split
+from jaxkern.runtime.backend import xp
 from jaxkern.runtime.precision import matmul
 from jaxkern.status import is_accurate, unless_failed
 
 _PROBES = 128
+_ROWS_PER_UPDATE = 1024
 
 
-def loo_residuals(
-    system: System, Y: Float[Array, "n t"], *, intercept: bool, sketch: bool
-) -> Float[Array, "n t"]:
-    """The residuals, or NaN if rounding could spoil the predictions.
+def loo_residuals(system: System, Y: Float[Array, "n t"], intercept: bool) -> Float[Array, "n t"]:
+    """The residuals in a trace, or NaN if rounding could spoil the predictions."""
+    tiles = gram_tiles(system.kernel.gram, system.X)
+    return _checked(system, Y, *_exact(tiles, system.noise, Y, intercept))
+
+
+def linearised_residuals(
+    system: System, Y: np.ndarray, intercept: bool, sketch: bool
+) -> tuple[np.ndarray, Pullback]:
+    """The same on the host, with the transpose of their derivative.
+
+    For a cotangent G of the residuals R, let ``U = A (G / diag A)`` and ``s = Σ G R / diag A``.
+    The matrix's cotangent is then ``A diag(s) A - U cᵀ``.
 
     Args:
-        sketch: Estimate the derivative of that diagonal from a few probes. The residuals stay
-            exact, a loss's gradient is off by about 0.5% of the loss, and both take ⅔ n³ flops
-            in place of 2 n³.
+        sketch: Estimate the first term from a few probes. A loss's gradient is then off by about
+            0.5% of the loss, and both take ⅔ n³ flops in place of 2 n³.
     """
-    tiles = gram_tiles(system.kernel.gram, system.X)
-    if sketch:
-        residual, precision = _sketched(system, tiles, Y, intercept)
-    else:
-        residual, precision = _exact(tiles, system.noise, Y, intercept)
-    coef, scale = residual * precision[:, None], jnp.sqrt((Y * Y).mean(0))
-    magnified = cancellation(*lax.stop_gradient((system.X, coef, scale)), system.kernel)
+    V = lapack.invert(system.square_factor())
+    solution = lapack.times_square(V, np.column_stack([Y, np.ones_like(system.noise)]))
+    residual, diagonal = _residuals(solution, np.einsum("ij,ij->j", V, V), intercept)
+    a = solution[:, -1:].copy()
+    shift = intercept / a.sum()
+
+    def times(B: np.ndarray) -> np.ndarray:
+        product = lapack.times_square(V, B)
+        return product - a * (shift * product.sum(0))  # type: ignore[no-any-return]
+
+    def pull(G: np.ndarray) -> SystemSlopes:
+        U, s = times(G / diagonal[:, None]), (G * residual).sum(1) / diagonal
+        W = _sketched_sandwich(times, s) if sketch else _sandwich(_whole(V, a, shift), s)
+        lapack.add_symmetrised(W, -1, U, residual * diagonal[:, None])
+        return SystemSlopes.of(system.kernel, system.X, W, U)
+
+    return _checked(system, Y, residual, diagonal), pull
+
+
+def _checked(system: System, Y: Array, residual: Array, diagonal: Array) -> Array:
+    coef, scale = residual * diagonal[:, None], xp.sqrt((Y * Y).mean(0))
+    magnified = magnification(system.diagonal, coef, scale)
     return unless_failed(residual, is_accurate(magnified, Y.dtype))
 
 
-def _sketched(system: System, tiles: Tiles, Y: Array, intercept: bool) -> tuple[Array, Array]:
-    V = _inverse_factor(*lax.stop_gradient((tiles, system.noise)))
-    diagonal = cholesky.inverse_diagonal(V)
+def _whole(V: np.ndarray, a: np.ndarray, shift: float) -> np.ndarray:
+    """``Vᵀ V - shift a aᵀ``, in V's memory."""
+    lapack.add_square(A := lapack.square(V), -shift, a)
+    return lapack.mirror(A)
 
-    def solve(B: Array) -> Array:
-        return lax.custom_linear_solve(
-            system.times, B, lambda _, R: cholesky.inverse_times(V, R), symmetric=True
-        )
 
-    targets = jnp.column_stack([Y, jnp.ones_like(diagonal)])
-    residual, _ = _residuals(
-        cholesky.inverse_times(V, lax.stop_gradient(targets)), diagonal, intercept
-    )
-    # Each row joins one probe with a random sign, so that its cross terms with the others
-    # cancel. They vary least if rows count by the size of their residuals.
-    size = (residual * residual).sum(1)
-    importance = (size + size.mean() / 100) / jnp.where(size.mean() > 0, size.mean(), jnp.inf)
-    signs = np.random.RandomState(0).choice([-1, 1], len(Y)).astype(Y.dtype)
-    entries = signs * jnp.sqrt((importance + 1e-6) / diagonal)
-    member = (np.arange(len(Y)) % _PROBES)[:, None] == jnp.arange(_PROBES)[None]
-    solution = solve(jnp.column_stack([member * entries[:, None], targets]))
-    estimate = (member * solution[:, :_PROBES]).sum(1) / entries
-    diagonal += estimate - lax.stop_gradient(estimate)
-    return _residuals(solution[:, _PROBES:], diagonal, intercept)
+def _sandwich(A: np.ndarray, s: np.ndarray) -> np.ndarray:
+    """The lower triangle of ``A diag(s) A``."""
+    W, roots = np.zeros_like(A), np.sqrt(abs(s))[:, None]
+    for sign in (1, -1):
+        rows = np.flatnonzero(sign * s > 0)
+        for start in range(0, len(rows), _ROWS_PER_UPDATE):
+            part = rows[start : start + _ROWS_PER_UPDATE]
+            lapack.add_square(W, sign, (A[part] * roots[part]).T)
+    return W
+
+
+def _sketched_sandwich(times: Operator, s: np.ndarray) -> np.ndarray:
+    """The same, from probes that each row joins with a random sign, so that cross terms cancel."""
+    W = np.zeros((len(s), len(s)), s.dtype)
+    roots = np.random.RandomState(0).choice([-1, 1], len(s)) * np.sqrt(abs(s))
+    for sign in (1, -1):
+        if len(rows := np.flatnonzero(sign * s > 0)):
+            probes = np.zeros((len(s), min(_PROBES, len(rows))), s.dtype, order="F")
+            probes[rows, np.arange(len(rows)) % _PROBES] = roots[rows]
+            lapack.add_square(W, sign, times(probes))
+    return W
 
 
 def _inverse_factor(tiles: Tiles, noise: Array) -> Tiles:
@@ -77,7 +107,7 @@ def _residuals(solution: Array, diagonal: Array, intercept: bool) -> tuple[Array
     """From the inverse's diagonal, and its product with Y and a column of ones."""
     coef, a = solution[:, :-1], solution[:, -1]
     if intercept:
-        coef = coef - jnp.outer(a, coef.sum(0) / a.sum())
+        coef = coef - xp.outer(a, coef.sum(0) / a.sum())
         diagonal = diagonal - a * a / a.sum()
     return coef / diagonal[:, None], diagonal
 

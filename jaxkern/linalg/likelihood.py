@@ -4,25 +4,54 @@ With A the inverse of ``K + diag(noise)`` and ``c = A y``, a change dK moves ``y
 ``-cᵀ dK c`` and the log determinant by ``tr(A dK)``.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.linalg import cholesky
+from jaxkern.linalg import cholesky, lapack
+from jaxkern.linalg.cotangents import Pullback, SystemSlopes
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, diagonal, gram_tiles, per_side, positions, split, times
 from jaxkern.runtime.precision import matmul
 
 
+class GaussianTerms(NamedTuple):
+    """``tr(Yᵀ A Y)`` and the log determinant on the rows in use, and the factor's pivots."""
+
+    quadratic: Array
+    log_determinant: Array
+    pivots: Float[Array, " n"]
+
+
 def gaussian_terms(
     system: System, Y: Float[Array, "n t"], used: Bool[Array, " n"]
-) -> tuple[Array, Array, Float[Array, " n"]]:
-    """``tr(Yᵀ A Y)`` and the log determinant on the rows in use, and the factor's pivots."""
+) -> GaussianTerms:
+    """The terms in a trace."""
     tiles = gram_tiles(system.kernel.gram, system.X)
     L = cholesky.factorise(*lax.stop_gradient((tiles, system.noise)))
     quadratic, log_determinant = _terms(tiles, system.noise, Y, used.astype(Y.dtype), L)
-    return quadratic, log_determinant, diagonal(L) ** -2
+    return GaussianTerms(quadratic, log_determinant, diagonal(L) ** -2)
+
+
+def linearised_terms(
+    system: System, Y: np.ndarray, used: np.ndarray
+) -> tuple[GaussianTerms, Pullback]:
+    """The same on the host, with a pullback from the cotangents of the first two."""
+    L = system.square_factor()
+    whitened, pivots = lapack.divide(Y.T, L, transposed=True), L.diagonal() ** 2
+
+    def pull(cotangents: np.ndarray) -> SystemSlopes:
+        of_quadratic, of_determinant = cotangents
+        coef = lapack.divide(whitened, L, transposed=False).T
+        W = lapack.square(lapack.invert(L))
+        lapack.add_square(W, -of_quadratic, coef, of_determinant)
+        return SystemSlopes.of(system.kernel, system.X, W, 2 * of_quadratic * coef)
+
+    return GaussianTerms((whitened**2).sum(), np.log(pivots[used]).sum(), pivots), pull
 
 
 @jax.custom_jvp

@@ -2,18 +2,16 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
-import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.linalg.cholesky import whitener
+from jaxkern.linalg.dense import matmul, whitener
 from jaxkern.linalg.devices import device_count
 from jaxkern.linalg.low_rank import Basis, choose_centers, moments
-from jaxkern.linalg.products import kernel_product
+from jaxkern.linalg.products import cross_gram, kernel_product
 from jaxkern.linalg.regularised import System
-from jaxkern.runtime.hardware import memory_limit, tiling
-from jaxkern.runtime.precision import is_tracing, matmul
+from jaxkern.runtime.backend import staged, xp
+from jaxkern.runtime.hardware import memory_limit
+from jaxkern.runtime.precision import is_tracing
 
 _MOST_STORED_BYTES = 1.2e9
 
@@ -34,9 +32,13 @@ class Preconditioner(NamedTuple):
         is_used = ~is_left_out(system)
         basis = Basis.of(system.kernel, *choose_centers(system.X, is_used, rank, seed=0))
         diagonal = _diagonal(system, basis)
-        no_targets = jnp.zeros_like(system.X, shape=(len(diagonal), 0))
+        no_targets = system.X[:, :0]
         scatter = moments(basis, system.X, no_targets, 1 / diagonal, centred=False).scatter
         return cls(basis.centers, _inner_factor(basis, scatter), diagonal)
+
+    @property
+    def rows(self) -> int:
+        return len(self.diagonal)
 
     def stored_cross(self, system: System) -> Float[Array, "n m"] | None:
         """C for the length of one solve, if it is small. Recomputing it is half of a step."""
@@ -46,7 +48,7 @@ class Preconditioner(NamedTuple):
         return _cross(system, self.centers) if is_small and is_alone else None
 
     def times(self, system: System, C: Array | None, R: Float[Array, "n t"]) -> Array:
-        (kernel, X, _), (centers, T, diagonal) = system, self
+        (kernel, X), (centers, T, diagonal) = system[:2], self
         scaled = R / diagonal[:, None]
 
         def inner(projected: Float[Array, "t m"]) -> Float[Array, "m t"]:
@@ -60,31 +62,30 @@ class Preconditioner(NamedTuple):
         return (R - explained) / diagonal[:, None]
 
 
-@eqx.filter_jit
+@staged
 def _cross(system: System, centers: Array) -> Array:
-    parts = system.X.reshape(*tiling(len(system.X)), -1)
-    return lax.map(lambda rows: system.kernel.gram(rows, centers), parts).reshape(len(system.X), -1)
+    return cross_gram(system.kernel, system.X, centers)
 
 
-@eqx.filter_jit
 def is_left_out(system: System) -> Bool[Array, " n"]:
     """Rows with so much noise, as a weight of zero gives, that they do not affect the others."""
-    return system.noise * jnp.finfo(system.X.dtype).eps ** 1.5 > system.unit()
+    return system.noise * xp.finfo(system.X.dtype).eps ** 1.5 > system.unit
 
 
-@eqx.filter_jit
+@staged
 def _diagonal(system: System, basis: Basis) -> Array:
     """The noise, plus the mean variance that the features miss."""
-    rows = system.X[:: -(-len(system.X) // 512)]
+    stride = -(-len(system.X) // 512)
+    rows = system.X[::stride]
     features = matmul(basis.whitener.T, basis.shifted(rows) + basis.shift[:, None])
-    missed = jnp.maximum(system.kernel.gram_diagonal(rows) - (features**2).sum(0), 0).mean()
+    missed = xp.maximum(system.diagonal[::stride] - (features**2).sum(0), 0).mean()
     # The floor keeps rounding from making Woodbury's difference indefinite.
-    floor = system.unit() * len(system.X) * jnp.finfo(rows.dtype).eps ** 0.7
-    return jnp.maximum(system.noise + jnp.nan_to_num(missed), floor)
+    floor = system.unit * len(system.X) * xp.finfo(rows.dtype).eps ** 0.7
+    return xp.maximum(system.noise + xp.nan_to_num(missed), floor)
 
 
-@eqx.filter_jit
+@staged
 def _inner_factor(basis: Basis, scatter: Array) -> Array:
-    inner = whitener(scatter + jnp.eye(len(scatter), dtype=scatter.dtype))
+    inner = whitener(scatter + xp.eye(len(scatter), dtype=scatter.dtype))
     # An indefinite kernel has no features, which leaves the diagonal as the preconditioner.
-    return jnp.nan_to_num(matmul(basis.used[:, None] * basis.whitener, inner))
+    return xp.nan_to_num(matmul(basis.used[:, None] * basis.whitener, inner))

@@ -5,12 +5,11 @@ Their Gram matrix would add the squares of large and small features, and so roun
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.runtime.hardware import unbatched
-from jaxkern.runtime.precision import matmul
+from jaxkern.linalg.dense import matmul, orthonormaliser
+from jaxkern.runtime.backend import xp
+from jaxkern.runtime.precision import without_derivatives
 
 
 class Primal(NamedTuple):
@@ -34,12 +33,12 @@ class Primal(NamedTuple):
         share = intercept * weight / weight.sum()
         origin, offset = matmul(share, features), matmul(share, Y)
         features, Y = features - origin[None], Y - offset[None]
-        identity = jnp.eye(len(origin), dtype=Y.dtype)
-        design = jnp.vstack([jnp.sqrt(weight)[:, None] * features, jnp.sqrt(alpha) * identity])
+        identity = xp.eye(len(origin), dtype=Y.dtype)
+        design = xp.vstack([xp.sqrt(weight)[:, None] * features, xp.sqrt(alpha) * identity])
 
         # In this basis the normal equations are nearly the identity. Any basis gives the same
         # solution, so it needs no derivative.
-        basis = unbatched(_orthonormaliser)(lax.stop_gradient(design))
+        basis = orthonormaliser(without_derivatives(design))
         whitened = matmul(features, basis)
         weighted = weight[:, None] * whitened
         inverse = _inverse_near_identity(
@@ -53,19 +52,13 @@ class Primal(NamedTuple):
         # A small alpha magnifies the residuals' rounding. Remove the part that predictions see.
         coef = weight[:, None] * residuals / alpha
         excess = matmul(whitened.T, coef) - matmul(basis.T, slopes)
-        coef -= matmul(weighted, matmul(inverse, excess)) + jnp.outer(share, coef.sum(0))
+        coef -= matmul(weighted, matmul(inverse, excess)) + xp.outer(share, coef.sum(0))
         return cls(slopes, offset - matmul(origin, slopes), coef, residuals, leverage)
-
-
-def _orthonormaliser(design: Array) -> Array:
-    """``R⁻¹``, where ``design = Q R``."""
-    R = jnp.linalg.qr(design, mode="r")
-    return lax.linalg.triangular_solve(R, jnp.eye(len(R), dtype=R.dtype), left_side=True)
 
 
 def _inverse_near_identity(matrix: Array) -> Array:
     """By Newton's iteration, which leaves the eighth power of the distance from the identity."""
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    identity = xp.eye(len(matrix), dtype=matrix.dtype)
     inverse = 2 * identity - matrix
     for _ in range(2):
         inverse = matmul(inverse, 2 * identity - matmul(matrix, inverse))

@@ -1,8 +1,8 @@
-"""Products with a kernel matrix that is never stored."""
+"""Kernel matrices and their products: from small programs on the host, and otherwise in a trace."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,26 +10,64 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.inputs import pad_rows
-from jaxkern.kernels import Kernel
+from jaxkern.kernels import Kernel, Precomputed
+from jaxkern.kernels import programs as kernel_programs
+from jaxkern.linalg import programs
 from jaxkern.linalg.devices import device_count, map_blocks, summed_over_devices
+from jaxkern.linalg.panels import Panels
+from jaxkern.linalg.tiles import TileMatrix, gram_tiles, untile
 from jaxkern.params import cast
-from jaxkern.runtime.hardware import block_rows, stream_rows
+from jaxkern.runtime.backend import is_on_host, staged, xp
+from jaxkern.runtime.hardware import block_rows, stream_rows, tiling
 from jaxkern.runtime.lean import put, take
-from jaxkern.runtime.precision import Numbers, matmul
+from jaxkern.runtime.precision import Numbers, matmul, without_derivatives
 
 
-def _times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t"]:
-    """``K @ V``, computed in the precision of K."""
-    if V.size > len(V):
-        return matmul(K, V.astype(K.dtype)).astype(V.dtype)
-    # XLA fuses this sum with the kernel, but not a matrix product.
-    return (K * V.reshape(1, -1).astype(K.dtype)).sum(1).reshape(-1, *V.shape[1:]).astype(V.dtype)
+def gram(kernel: Kernel, X: Numbers, Z: Numbers) -> Numbers:
+    return kernel_programs.gram(kernel, X, Z) if is_on_host() else kernel.gram(X, Z)
+
+
+def cross_gram(kernel: Kernel, X: Numbers, Z: Numbers) -> Numbers:
+    """`gram` for many rows, with no large temporary. Their number must be a `working_size`."""
+    if is_on_host():
+        return kernel_programs.gram(kernel, X, Z)
+    parts = X.reshape(*tiling(len(X)), -1)
+    return lax.map(lambda rows: kernel.gram(rows, Z), parts).reshape(len(X), -1)
+
+
+def gram_diagonal(kernel: Kernel, X: Numbers) -> Numbers:
+    return kernel_programs.diagonal(kernel, X) if is_on_host() else kernel.gram_diagonal(X)
+
+
+class Stored(Protocol):
+    """A symmetric matrix, of which half is in memory."""
+
+    def times(self, V: Numbers) -> Numbers: ...
+
+
+def store(kernel: Kernel, X: Numbers) -> Stored:
+    """The kernel's matrix on X. The number of rows must be a `working_size`."""
+    return Panels.of(kernel, X, X.dtype) if is_on_host() else TileMatrix(gram_tiles(kernel.gram, X))
+
+
+def precomputed(kernel: Kernel, X: Numbers) -> Precomputed:
+    """The matrix on X as a kernel, without derivatives. The rows must be a size class."""
+    return Precomputed(_whole(kernel, X))
+
+
+@staged
+def _whole(kernel: Kernel, X: Numbers) -> Numbers:
+    if is_on_host():
+        return kernel_programs.gram(kernel, X)
+    return lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X)))
 
 
 def kernel_product(
     kernel: Kernel, X: Float[Array, "n d"], Z: Float[Array, "m d"], V: Float[Array, "m t"]
 ) -> Float[Array, "n t"]:
     """``kernel(X, Z) @ V``, a block of rows at a time, in the backward pass too."""
+    if is_on_host():
+        return programs.kernel_product(kernel, X, Z, V)  # type: ignore[arg-type, return-value]
     # Each block prepares its columns again, so very long ones are cut too.
     parts = -(-len(Z) // block_rows(128))
     width = -(-len(Z) // parts)
@@ -42,7 +80,7 @@ def kernel_product(
 
 def _rows_product(terms: tuple[Kernel, Array, Array], rows: Array) -> Array:
     kernel, centres, weights = terms
-    term = jax.checkpoint(lambda part: _times(kernel.gram(rows, part[0]), part[1]))
+    term = jax.checkpoint(lambda part: programs.times(kernel.gram(rows, part[0]), part[1]))
     if len(centres) == 1:
         return term((centres[0], weights[0]))
     return lax.map(term, (centres, weights)).sum(0)
@@ -68,6 +106,8 @@ class View(NamedTuple):
 
 def symmetric_product(matrix: View, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
     """The matrix times V, from half of its entries, and with no reverse-mode derivative."""
+    if is_on_host():
+        return programs.symmetric_product(*matrix, V)  # type: ignore[arg-type, return-value]
     count = -(-2 * len(V) // stream_rows())
     width = -(-len(V) // count)
     left, right, weights = (
@@ -99,10 +139,15 @@ def _tile_rows(stride: int, first: Numbers, parts: View, weights: Array) -> Arra
 
 def cancellation(centers: Array, coef: Array, scale: Array, kernel: Kernel) -> Array:
     """How much larger the terms of a kernel product are than its results, of size `scale`."""
+    return magnification(gram_diagonal(kernel, centers), coef, scale)
+
+
+def magnification(diagonal: Array, coef: Array, scale: Array) -> Array:
+    """`cancellation`, from the kernel's diagonal on the centres."""
     # |k(x, z)| ≤ √(k(x, x) k(z, z)), and independent rounding errors add in squares.
-    diagonal = jnp.abs(lax.stop_gradient(kernel.gram_diagonal(centers)))
-    terms = jnp.linalg.norm(jnp.sqrt(diagonal)[:, None] * coef, axis=0) * jnp.sqrt(diagonal.mean())
-    return (terms / jnp.where(scale > 0, scale, jnp.inf)).max()
+    diagonal, coef, scale = without_derivatives((abs(diagonal), coef, scale))
+    terms = xp.linalg.norm(xp.sqrt(diagonal)[:, None] * coef, axis=0) * xp.sqrt(diagonal.mean())
+    return (terms / xp.where(scale > 0, scale, xp.inf)).max()  # type: ignore[no-any-return]
 
 
 class Subset(NamedTuple):
@@ -179,7 +224,7 @@ class _Terms(NamedTuple):
         (tiles, width, _), zeros = self.centres.shape, self.zeros(len(block))
 
         def term(j: Array) -> Array:
-            return _times(self.gram(block, take(self.centres, j)), take(self.weights, j))
+            return programs.times(self.gram(block, take(self.centres, j)), take(self.weights, j))
 
         if skipping:
             return _skipping(term, self.used, width, tiles * width, zeros, stack=False)

@@ -1,27 +1,22 @@
-"""A symmetric matrix as the stack of its lower tiles, in half the memory.
+"""A symmetric matrix in a trace, as the stack of its lower tiles, in half the memory.
 
 Algorithms loop over the stack, so their compile time does not grow with the matrix.
 """
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.kernels import Kernel, Precomputed
-from jaxkern.params import cast
 from jaxkern.runtime.hardware import tiling
 from jaxkern.runtime.lean import put, take
 from jaxkern.runtime.precision import Numbers, matmul
 
 Tiles: TypeAlias = Float[Array, "tiles width width"]
-
-_MANY_FEATURES = 300
 
 
 def slot(i: Numbers, j: Numbers) -> Numbers:
@@ -93,12 +88,10 @@ def with_tile(matrix: Float[Array, "n n"], i: Array, j: Array, tile: Array) -> F
     return jax.lax.dynamic_update_slice(matrix, tile.T, (j * len(tile), i * len(tile)))
 
 
-def is_slow(kernel: Kernel, X: Numbers) -> bool:
-    """Whether looking a kernel value up is much faster than computing it again."""
-    return bool(X.shape[1] >= _MANY_FEATURES or getattr(kernel, "is_slow", False))
+class TileMatrix(NamedTuple):
+    """The tiles as a stored matrix."""
 
+    tiles: Tiles
 
-@eqx.filter_jit
-def stored(kernel: Kernel, X: Numbers) -> Precomputed:
-    """The matrix on X, without derivatives. The number of rows must be a size class."""
-    return Precomputed(jax.lax.stop_gradient(untile(gram_tiles(cast(kernel, X.dtype).gram, X))))
+    def times(self, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
+        return times(self.tiles, V)

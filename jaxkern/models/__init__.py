@@ -2,10 +2,11 @@
 
 from jaxkern.models.expansion import Expansion
 from jaxkern.models.gaussian_process import GaussianProcess
+from jaxkern.models.interface import Model, Task
 from jaxkern.models.pca import PCA
 from jaxkern.models.ridge import Ridge
 from jaxkern.models.svm.models import OneClass, SVMClassifier, SVMRegressor
-from jaxkern.solvers.exact import CG, Cholesky
+from jaxkern.solvers import CG, Cholesky
 from jaxkern.solvers.nystrom import Nystrom
 
 __all__ = [
@@ -14,9 +15,11 @@ __all__ = [
     "Cholesky",
     "Expansion",
     "GaussianProcess",
+    "Model",
     "Nystrom",
     "OneClass",
     "Ridge",
     "SVMClassifier",
     "SVMRegressor",
+    "Task",
 ]

@@ -2,28 +2,23 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array
 
 from jaxkern.boundary import Precise, precise_method
 from jaxkern.inputs import as_rows, column_names, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.products import cancellation, kernel_product
+from jaxkern.linalg.products import kernel_product
 from jaxkern.params import cast
-from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import make_room_for_code, size_class
+from jaxkern.runtime.backend import is_on_host, staged, working_size
 from jaxkern.runtime.precision import Numbers, as_numpy, is_tracing, on_host
-from jaxkern.runtime.threads import map_threads
-from jaxkern.status import Info, KernelOverflowError, SolveError, Status, is_accurate, unless_failed
+from jaxkern.status import Info, KernelOverflowError, SolveError, is_accurate, unless_failed
 
-# Queries go to the device this many at a time, so memory stays flat and Ctrl-C works.
+# Queries are answered this many at a time, so memory stays flat and Ctrl-C works.
 _CHUNK = 8192
-_SLIGHT_FLOPS = 1.5e8
 
 
 class Expansion(Precise):
@@ -84,12 +79,9 @@ def kernel_sum(
     if is_tracing():
         return _evaluate(kernel, centers, coef, *on_host((intercept, magnified)), X)
 
-    # Where the work is slight, coarse sizes save a compilation for each number of support vectors.
-    size = max(128, 1 << (len(centers) - 1).bit_length())
-    if size * (len(X) + 50) * (centers.shape[1] + coef[0].size + 100) > _SLIGHT_FLOPS:
-        size = size_class(len(centers))
+    size = working_size(len(centers))
     terms = pad_rows(centers, size), pad_rows(coef, size, 0), intercept, magnified
-    values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X, threaded=True)
+    values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X)
     return checked_values(values, kernel, coef, magnified)
 
 
@@ -107,81 +99,18 @@ def checked_values(values: Numbers, kernel: Kernel, coef: Numbers, magnified: Nu
     )
 
 
-class Terms(NamedTuple):
-    """The fields of an `Expansion` that a solve finds."""
-
-    coef: Numbers
-    intercept: Numbers
-    info: Info
-    cancellation: Numbers
-
-    @classmethod
-    def checked(
-        cls,
-        kernel: Kernel,
-        centers: Array,
-        is_used: Array,
-        coef: Array,
-        intercept: Array,
-        info: Info,
-        targets: Array,
-        weight: Array,
-    ) -> "Terms":
-        """Terms that are NaN if the solve failed, or if rounding would swamp their sum.
-
-        Args:
-            targets: What the sum was fitted to, less any constant.
-        """
-        # A centre that is not in use gets exactly zero, and keeps its derivative.
-        coef -= lax.stop_gradient(jnp.where(is_used[:, None], 0, coef))
-        scale = jnp.sqrt(jnp.mean(targets * targets, 0, where=weight[:, None] > 0))
-        magnified = cancellation(*lax.stop_gradient((centers, coef, scale)), kernel)
-        status = jnp.select(
-            [
-                ~jnp.isfinite(kernel.gram_diagonal(centers)).all(),
-                info.is_usable & ~is_accurate(magnified, coef.dtype),
-            ],
-            [Status.OVERFLOW.value, Status.ILL_CONDITIONED.value],
-            info.status,
-        )
-        info = Info(status.astype(jnp.int32), info.steps, info.residual)
-        coef, intercept = (unless_failed(part, info.is_usable) for part in (coef, intercept))
-        return cls(coef, intercept, info, magnified)
-
-    def shaped(self, y: Numbers) -> "Terms":
-        """With no axis for the targets, if y has none."""
-        targets = y.shape[1:]
-        return self._replace(
-            coef=self.coef.reshape(-1, *targets), intercept=self.intercept.reshape(targets)
-        )
-
-    def leading(self, count: int) -> "Terms":
-        return self._replace(coef=self.coef[:count])
-
-
-def in_chunks(
-    function: Callable[[Numbers], Numbers], X: Numbers, threaded: bool = False
-) -> Numbers:
-    """A function of each row. Concrete rows go to it in bounded chunks, padded to a size class.
-
-    Args:
-        threaded: Overlap the chunks, for a function that does not keep every core busy.
-    """
+def in_chunks(function: Callable[[Numbers], Numbers], X: Numbers) -> Numbers:
+    """A function of each row. Concrete rows go to it in bounded chunks of a `working_size`."""
     if is_tracing():
         return function(X)
-    make_room_for_code()
     # Equal chunks share one program.
-    size = size_class(-(-len(X) // -(-len(X) // _CHUNK))) if len(X) > 1 else 1
-
-    def answer(start: int) -> np.ndarray:
-        chunk = X[start : start + size]
-        return as_numpy(function(pad_rows(chunk, size)))[: len(chunk)]
-
-    starts = range(0, len(X), size)
-    return np.concatenate(map_threads(answer, starts) if threaded else [*map(answer, starts)])
+    size = working_size(min(len(X), _CHUNK)) if len(X) > 1 else 1
+    chunks = (X[start : start + size] for start in range(0, len(X), size))
+    padded = chunks if is_on_host() else (pad_rows(chunk, size) for chunk in chunks)
+    return np.concatenate([as_numpy(function(chunk)) for chunk in padded])[: len(X)]
 
 
-@compiled
+@staged
 def _evaluate(
     kernel: Kernel, centers: Array, coef: Array, intercept: Array, cancellation: Array, X: Array
 ) -> Array:

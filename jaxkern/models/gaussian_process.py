@@ -1,27 +1,23 @@
 """Gaussian process regression."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_dataset, column_names, pad_rows
-from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel, scalar, typical_value
-from jaxkern.linalg.leave_one_out import loo_residuals
-from jaxkern.linalg.likelihood import gaussian_terms
-from jaxkern.linalg.regularised import System, largest_diagonal
-from jaxkern.linalg.tiles import diagonal
-from jaxkern.models.expansion import Terms
+from jaxkern.linalg.likelihood import GaussianTerms, gaussian_terms, linearised_terms
+from jaxkern.linalg.programs import Slopes, added
+from jaxkern.linalg.regularised import System
+from jaxkern.models.held_out import Dataset, Linearised
 from jaxkern.models.posterior import Posterior
+from jaxkern.models.smoother import LinearSmoother
 from jaxkern.params import (
     Range,
-    Tunable,
     cast,
     check_values,
     positive,
@@ -30,25 +26,19 @@ from jaxkern.params import (
     require_positive,
     require_row_values,
 )
-from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import size_class
+from jaxkern.runtime.backend import is_on_host, staged, xp
 from jaxkern.runtime.lean import largest
-from jaxkern.runtime.precision import Numbers, is_tracing, on_host
-from jaxkern.solvers.exact import (
-    CG,
-    Cholesky,
-    diagnose,
-    exact_solver,
-    least_noise,
-    require_matrices,
-    warn_if_unfinished,
-)
+from jaxkern.runtime.precision import Numbers, is_tracing, on_host, without_derivatives
+from jaxkern.solvers import ExactSolver, solver_for
+from jaxkern.solvers.base import require_held_out_memory
+from jaxkern.solvers.failures import diagnose, least_noise, warn_if_unfinished
+from jaxkern.solvers.least_squares import LeastSquares
 from jaxkern.status import unless_failed
 
-_FEWER_ROWS = "Use fewer rows."
+_BARRIER_PER_ROW = 30
 
 
-class GaussianProcess(Tunable):
+class GaussianProcess(LinearSmoother):
     """``y = mean + f(x) + ε``, with ``cov f = amplitude kernel`` and ``var εᵢ = noise / wᵢ``.
 
     Several targets are independent, and share the kernel, the amplitude and the noise.
@@ -61,18 +51,17 @@ class GaussianProcess(Tunable):
         solver: `Cholesky()` or `CG()`. None chooses the first if it fits in memory.
     """
 
-    kernel: Kernel
     noise: Numbers = positive(default=1.0, per_row=True)
     amplitude: Numbers = positive(default=1.0)
     mean: Numbers = real(default=0.0)
-    solver: Cholesky | CG | None = None
+    solver: ExactSolver | None = None
 
-    search_rows: ClassVar[int] = 10_000
+    has_likelihood: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
         require_positive("amplitude", self.amplitude)
-        if not isinstance(self.solver, Cholesky | CG | None):
+        if not isinstance(self.solver, ExactSolver | None):
             raise TypeError(f"solver must be None, Cholesky() or CG(), not {self.solver!r}.")
 
     @precise_method
@@ -81,71 +70,73 @@ class GaussianProcess(Tunable):
         check_values(self)
         names, (X, y, weight) = column_names(X), as_dataset(X, y, sample_weight)
         require_row_values(self, len(X))
-        solver, size = exact_solver(self.solver, X), size_class(len(X))
-        padded = pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0)
-        terms, row_noise, factor = solver.run(_condition, self, solver, *padded)
+        solver = solver_for(self.solver, X)
+        centers, terms, row_noise, factor = solver.condition(self.problem(X, y, weight))
+        terms = terms._replace(intercept=terms.intercept + self.mean.reshape(-1).astype(X.dtype))
         if not is_tracing():
-            # A view, since the factor is large, and goes back to the device with each query.
-            (terms, row_noise) = on_host((terms, row_noise))
-            factor = jax.tree.map(np.asarray, factor)
+            terms, row_noise = on_host((terms, row_noise))
+            factor = jax.tree.map(np.asarray, factor)  # A view, since the factor is large.
             if not terms.info.is_usable:
                 noise, amplitude = float(np.min(self.noise)), float(self.amplitude)
                 raise diagnose(self.kernel, X, weight, "noise", noise, amplitude)
             warn_if_unfinished(terms.info, stacklevel=4)
         return Posterior(
             self.kernel,
-            X.copy(),
-            *terms.leading(len(X)),
+            centers,
+            *terms.shaped(y),
             amplitude=self.amplitude,
             noise=self.noise,
-            row_noise=row_noise[: len(X)],
+            row_noise=row_noise,
             solver=solver,
             factor=factor,
             feature_names=names,
         )
 
-    def negative_log_likelihood(
-        self, X: Array, y: Array, weight: Array, cautious: bool = False
-    ) -> Array:
-        """Of the rows of positive weight, which are padded to a size class.
+    def problem(self, X: Numbers, y: Numbers, weight: Numbers) -> LeastSquares:
+        """Its system is the covariance of y, over the amplitude."""
+        ratio = self.row_noise(X) / scalar("amplitude", self.amplitude)
+        Y = self._centred(y).astype(X.dtype)
+        return LeastSquares(self.kernel, X, Y, weight, ratio.astype(X.dtype), has_intercept=False)
 
-        Args:
-            cautious: Add a barrier before the point where only luck lets the matrix be factorised.
-                A search must not end there, since the fit that follows rounds differently.
-        """
-        require_matrices(2.5, X, _FEWER_ROWS)
-        system, centred, used = self._system(X, weight), self._centred(y), weight > 0
-        quadratic, log_determinant, pivots = gaussian_terms(system, used[:, None] * centred, used)
-        errors = _pivot_errors(self.kernel, X, pivots)
-        value = self._density(used, centred.shape[1], quadratic, log_determinant, errors)
-        return (
-            value + _barrier(system.noise.min(), largest(errors), used.sum()) if cautious else value
-        )
+    def row_noise(self, X: Array) -> Array:
+        """The noise variance of each padded training row, before its weight divides it."""
+        return pad_rows(self.noise, len(X)) if self.noise.ndim else self.noise
+
+    def marginal_loss(self, data: Dataset, cautious: bool) -> Array:
+        require_held_out_memory(data.X)
+        problem, used = self.problem(data.X, data.y, data.weight), data.weight > 0
+        system = problem.system()
+        terms = gaussian_terms(system, used[:, None] * problem.Y, used)
+        value = self._density(system, used, problem.Y.shape[1], terms)
+        barrier = _BARRIER_PER_ROW * _excess(system, used, terms) ** 2
+        return value + used.sum().astype(value.dtype) * barrier if cautious else value
+
+    def linearised_marginal_loss(self, data: Dataset, cautious: bool) -> Linearised | None:
+        if not is_on_host():
+            return None
+        require_held_out_memory(data.X)
+        model = cast(self, data.X.dtype)
+        problem = model.problem(*data.unpadded())
+        system, used, targets = problem.system(), problem.weight > 0, problem.Y.shape[1]
+        terms, pull = linearised_terms(system, used[:, None] * problem.Y, used)
+        amplitude, rows = float(scalar("amplitude", model.amplitude)), int(used.sum())
+        excess = _excess(system, used, terms) if cautious else 0
+
+        def pull_loss(cotangent: Numbers) -> Slopes:
+            found = pull(np.array([1 / amplitude, targets]) / 2)
+            least = system.noise.argmin()
+            if excess:
+                found.noise[least] -= 2 * _BARRIER_PER_ROW * rows * excess / system.noise[least]
+            direct = {"amplitude": (targets * rows - terms.quadratic / amplitude) / (2 * amplitude)}
+            slopes = added(model._slopes(problem, found), direct)
+            return {name: cotangent * slope for name, slope in slopes.items()}
+
+        value = model._density(system, used, targets, terms) + _BARRIER_PER_ROW * rows * excess**2
+        return Linearised(value, pull_loss, is_bulky=True)
 
     def fitted_loss(self, fit: Posterior, y: np.ndarray) -> float:
         """`marginal_loss` with unit weights, from the factor of this model's dense fit to y."""
-        size = size_class(len(y))
-        X, coef, y = pad_rows(fit.centers, size), pad_rows(fit.coef, size, 0), pad_rows(y, size)
-        used = np.arange(size) < len(fit.coef)
-        return float(_fitted_loss(self, X, y, used, coef, diagonal(fit.factor)))
-
-    def _density(
-        self, used: Array, targets: int, quadratic: Array, log_determinant: Array, errors: Array
-    ) -> Array:
-        """The loss, or NaN if the relative `errors` of the pivots leave it no sound digit."""
-        amplitude, rows = scalar("amplitude", self.amplitude), used.sum()
-        misfit = quadratic / amplitude
-        value = (misfit + targets * (log_determinant + rows * jnp.log(2 * jnp.pi * amplitude))) / 2
-        # A pivot divides its row's share of the misfit, and adds its logarithm for each target.
-        terms = (misfit + targets * rows) / 2
-        error = terms * errors.sum() / rows
-        return unless_failed(value, error <= 0.1 * jnp.maximum(jnp.abs(value), terms))
-
-    def leave_one_out(self, X: Array, y: Array, weight: Array, sketch: bool = False) -> Array:
-        """Each row's posterior mean given all others, on rows padded to a size class."""
-        require_matrices(2.5, X, _FEWER_ROWS)
-        system, centred = self._system(X, weight), self._centred(y)
-        return y - loo_residuals(system, centred, intercept=False, sketch=sketch).reshape(y.shape)
+        return float(_fitted_loss(self, fit, y))
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         mean, variance = np.mean(y, 0, dtype=float), target_variance(y)
@@ -170,14 +161,24 @@ class GaussianProcess(Tunable):
         model = replace(self, {"amplitude": amplitude, "noise": noise})
         return model, dataclasses.replace(fit, amplitude=amplitude, noise=noise)
 
-    def row_noise(self, X: Array) -> Array:
-        """The noise variance of each padded training row, before its weight divides it."""
-        return pad_rows(self.noise, len(X)) if self.noise.ndim else self.noise
+    def _own_slopes(self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray) -> Slopes:
+        of_mean = -of_Y.sum() if self.mean.size == 1 else -of_Y.sum(0)
+        own = {"amplitude": -(of_alpha * problem.alpha).sum() / self.amplitude, "mean": of_mean}
+        return own | self._noise_slopes(problem.X, of_alpha / self.amplitude)
 
-    def _system(self, X: Array, weight: Array) -> System:
-        """The covariance of y, over the amplitude."""
-        ratio = self.row_noise(X) / scalar("amplitude", self.amplitude)
-        return System.weighted(self.kernel, X, ratio, weight)
+    def _noise_slopes(self, X: np.ndarray, of_rows: np.ndarray) -> Slopes:
+        """The chain rule through `row_noise`."""
+        return {"noise": of_rows if self.noise.ndim else of_rows.sum()}
+
+    def _density(self, system: System, used: Array, targets: int, terms: GaussianTerms) -> Array:
+        """The loss, or NaN if the rounding of the pivots leaves it no sound digit."""
+        amplitude, rows = scalar("amplitude", self.amplitude), used.sum().astype(system.X.dtype)
+        misfit, normaliser = terms.quadratic / amplitude, rows * xp.log(2 * np.pi * amplitude)
+        value = (misfit + targets * (terms.log_determinant + normaliser)) / 2
+        # A pivot divides its row's share of the misfit, and adds its logarithm for each target.
+        size = (misfit + targets * rows) / 2
+        error = size * _pivot_errors(system, terms).sum() / rows
+        return unless_failed(value, error <= 0.1 * xp.maximum(abs(value), size))
 
     def _centred(self, y: Numbers) -> Float[Array, "n t"]:
         if self.mean.size not in (1, y[0].size):
@@ -190,39 +191,25 @@ def target_variance(y: np.ndarray) -> float:
     return float(np.var(y - y[:1], 0, dtype=float).mean()) or 1e-12 * float(np.mean(y**2.0)) or 1.0
 
 
-def _pivot_errors(kernel: Kernel, X: Array, pivots: Array) -> Array:
+def _pivot_errors(system: System, terms: GaussianTerms) -> Array:
     """Each pivot is what is left of a diagonal entry after subtractions, and has its rounding."""
-    return lax.stop_gradient(jnp.finfo(X.dtype).eps * jnp.abs(kernel.gram_diagonal(X) / pivots))
+    return without_derivatives(np.finfo(system.X.dtype).eps * abs(system.diagonal / terms.pivots))
 
 
-def _barrier(noise: Array, pivot_error: Array, rows: Array) -> Array:
+def _excess(system: System, used: Array, terms: GaussianTerms) -> Array:
     """Zero until rounding, which perturbs the matrix by about ε √n, is half of its least pivot.
 
     That pivot is then little more than the noise, and so has its slope.
     """
-    slope = jnp.log(lax.stop_gradient(noise) / noise)
-    excess = jnp.log(2 * rows**0.5 * pivot_error) + slope
-    return (30 * rows * jnp.maximum(excess, 0) ** 2).astype(noise.dtype)
+    noise, rows = system.noise.min(), used.sum().astype(system.X.dtype)
+    slope = xp.log(without_derivatives(noise) / noise)
+    return xp.maximum(xp.log(2 * rows**0.5 * largest(_pivot_errors(system, terms))) + slope, 0)
 
 
-def _condition(
-    model: GaussianProcess, solver: Cholesky | CG, X: Array, y: Array, weight: Array
-) -> tuple[Terms, Array, Any]:
-    model = cast(model, X.dtype)
-    system, centred = model._system(X, weight), model._centred(y)
-    factor = solver.factorise(system, X.dtype)
-    coef, info = solver.solve(system, factor, centred)
-    intercept = jnp.broadcast_to(model.mean.reshape(-1), coef.shape[1:])
-    terms = Terms.checked(model.kernel, X, weight > 0, coef, intercept, info, centred, weight)
-    return terms.shaped(y), system.noise, factor
-
-
-@compiled
-def _fitted_loss(
-    model: GaussianProcess, X: Array, y: Array, used: Array, coef: Array, inverse_roots: Array
-) -> Array:
-    model = cast(model, X.dtype)
-    pivots = largest_diagonal(model.kernel, X) / inverse_roots**2
-    quadratic = (coef.reshape(len(y), -1) * model._centred(y)).sum()
-    errors = _pivot_errors(model.kernel, X, pivots)
-    return model._density(used, y[0].size, quadratic, (used * jnp.log(pivots)).sum(), errors)
+@staged
+def _fitted_loss(model: GaussianProcess, fit: Posterior, y: Array) -> Array:
+    model, system = cast(model, y.dtype), fit.system(y.dtype)
+    used, pivots = xp.arange(len(system.X)) < len(y), system.unit * fit.factor.pivots()
+    quadratic = (fit.coef.reshape(len(y), -1) * model._centred(y)).sum()
+    terms = GaussianTerms(quadratic, (used * xp.log(pivots)).sum(), pivots)
+    return model._density(system, used, y[0].size, terms)

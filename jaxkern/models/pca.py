@@ -2,29 +2,35 @@
 
 import functools
 import warnings
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_rows, as_weights, column_names, in_one_dtype, pad_rows
 from jaxkern.kernels import Kernel, Linear
 from jaxkern.kernels.base import require_kernel
-from jaxkern.linalg import tiles
+from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.eigen import is_iterative, top_eigenpairs
 from jaxkern.linalg.low_rank import Basis, Moments, moments
-from jaxkern.linalg.products import cancellation, kernel_product
-from jaxkern.linalg.regularised import Operator
-from jaxkern.models.expansion import Expansion, Terms
-from jaxkern.params import Tunable, cast, check_values
-from jaxkern.runtime.hardware import memory_limit, size_class
-from jaxkern.runtime.precision import Numbers, is_tracing, matmul, namespace, on_host
-from jaxkern.solvers.exact import require_count, require_matrices
-from jaxkern.solvers.nystrom import Nystrom, require_center_columns
+from jaxkern.linalg.products import (
+    cancellation,
+    gram_diagonal,
+    kernel_product,
+    store,
+)
+from jaxkern.linalg.refinement import Operator
+from jaxkern.models.expansion import Expansion
+from jaxkern.models.interface import Model, Task
+from jaxkern.params import cast, check_values
+from jaxkern.runtime.backend import staged, working_size, xp
+from jaxkern.runtime.hardware import memory_limit
+from jaxkern.runtime.precision import Numbers, is_tracing, namespace, on_host, without_derivatives
+from jaxkern.solvers.base import require_count, require_matrices
+from jaxkern.solvers.least_squares import Terms
+from jaxkern.solvers.nystrom import Nystrom
 from jaxkern.status import (
     MAX_ROUNDING_ERROR,
     ConvergenceWarning,
@@ -32,11 +38,12 @@ from jaxkern.status import (
     KernelOverflowError,
     SolveError,
     Status,
+    first_status,
     unless_failed,
 )
 
 
-class PCA(Tunable):
+class PCA(Model):
     """The directions of most variance in the kernel's feature space.
 
     Args:
@@ -49,6 +56,8 @@ class PCA(Tunable):
     n_components: int = eqx.field(static=True)
     solver: Nystrom | None = None
 
+    task: ClassVar[Task] = Task.UNSUPERVISED
+
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
         require_count("n_components", self.n_components)
@@ -60,7 +69,7 @@ class PCA(Tunable):
         """Find the components of the rows of X, and ignore y."""
         check_values(self)
         names = column_names(X)
-        require_center_columns(self.solver, X)
+        self.require_columns(X)
         [X] = in_one_dtype(as_rows(X))
         weight = as_weights(sample_weight, len(X), X.dtype)
         centers, found = (self._exact if self.solver is None else self._low_rank)(X, weight)
@@ -72,8 +81,12 @@ class PCA(Tunable):
         terms, vectors = found.terms.leading(len(centers)), found.vectors[: len(centers)]
         return Components(self.kernel, centers, *terms, found.values, vectors, feature_names=names)
 
+    def require_columns(self, X: Any) -> None:
+        if self.solver is not None:
+            self.solver.require_columns(X)
+
     def _exact(self, X: Numbers, weight: Numbers) -> tuple[Numbers, "_Found"]:
-        count, size = min(self.n_components, len(X)), size_class(len(X))
+        count, size = min(self.n_components, len(X)), working_size(len(X))
         if not is_iterative(size, count):
             require_matrices(6, X, "Ask for fewer components, or use solver=Nystrom(n_centers).")
         stores = size**2 * X.dtype.itemsize <= memory_limit() / 2
@@ -156,7 +169,7 @@ class _Found(NamedTuple):
     vectors: Numbers
 
 
-@eqx.filter_jit
+@staged
 def _decompose(
     kernel: Kernel, X: Array, origin: Array, root: Array, count: int, stores: bool
 ) -> _Found:
@@ -164,19 +177,19 @@ def _decompose(
     share = weight / weight.sum()
     exact = quick = once = functools.partial(kernel_product, kernel, X, X)
     if stores:
-        K = tiles.gram_tiles(kernel.gram, X)
-        once, quick = (functools.partial(tiles.times, M) for M in (K, lax.stop_gradient(K)))  # type: ignore[assignment]
+        K = store(kernel, X)
+        once, quick = K.times, without_derivatives(K).times  # type: ignore[assignment]
 
     def balanced(V: Array) -> Array:
         """Coefficients on the rows that stand for V on the centred, weighted rows."""
-        return root[:, None] * V - jnp.outer(share, matmul(root, V))
+        return root[:, None] * V - xp.outer(share, matmul(root, V))
 
     def centred(product: Operator, V: Array) -> Array:
         image = product(balanced(V))
         return root[:, None] * (image - matmul(share, image)[None])
 
     means = once(share[:, None])[:, 0]
-    noise = _rounding(matmul(weight, jnp.abs(kernel.gram_diagonal(X)) + jnp.abs(means)))
+    noise = _rounding(matmul(weight, xp.abs(gram_diagonal(kernel, X)) + xp.abs(means)))
     exactly, quickly = (functools.partial(centred, product) for product in (exact, quick))
     (values, vectors), info = top_eigenpairs(exactly, quickly, len(X), count, noise)
     values, scale, info = _cleaned(values, noise, info, X)
@@ -184,12 +197,12 @@ def _decompose(
     return _signed(kernel, X, coef, means, values, vectors, info, weight.sum())
 
 
-@eqx.filter_jit
+@staged
 def _decompose_features(basis: Basis, sums: Moments, count: int) -> _Found:
     means, used = sums.origin + basis.shift, basis.used[:, None]
-    noise = _rounding(jnp.trace(sums.scatter) + sums.total * jnp.abs(means).max())
+    noise = _rounding(xp.trace(sums.scatter) + sums.total * xp.abs(means).max())
     exact, quick = (
-        functools.partial(matmul, M) for M in (sums.scatter, lax.stop_gradient(sums.scatter))
+        functools.partial(matmul, M) for M in (sums.scatter, without_derivatives(sums.scatter))
     )
     (values, vectors), info = top_eigenpairs(exact, quick, len(used), count, noise)
     values, scale, info = _cleaned(values, noise, info, basis.centers)
@@ -201,21 +214,18 @@ def _decompose_features(basis: Basis, sums: Moments, count: int) -> _Found:
 
 
 def _rounding(size: Array) -> Array:
-    return 4 * jnp.finfo(size.dtype).eps * lax.stop_gradient(size)
+    return 4 * xp.finfo(size.dtype).eps * without_derivatives(size)
 
 
 def _cleaned(values: Array, noise: Array, info: Info, X: Array) -> tuple[Array, Array, Info]:
     """Eigenvalues with rounding set to zero, and their inverse square roots or zero."""
-    is_negative = values.min() < -jnp.maximum(1e-5 * values[0], 100 * noise)
-    is_swamped = (noise > MAX_ROUNDING_ERROR * values[0]) & jnp.ptp(X, axis=0).any()
-    status = jnp.select(
-        [is_negative, is_swamped],
-        [Status.NOT_POSITIVE_DEFINITE.value, Status.ILL_CONDITIONED.value],
-        info.status,
-    )
-    is_real = ~(values <= jnp.maximum(noise, 1e-12 * values[0]))
-    scale = is_real * jnp.where(is_real, values, 1) ** -0.5
-    return jnp.where(is_real, values, 0), scale, Info(status, info.steps, info.residual)
+    is_negative = values.min() < -xp.maximum(1e-5 * values[0], 100 * noise)
+    is_swamped = (noise > MAX_ROUNDING_ERROR * values[0]) & xp.ptp(X, axis=0).any()
+    failures = {Status.NOT_POSITIVE_DEFINITE: is_negative, Status.ILL_CONDITIONED: is_swamped}
+    status = first_status(failures, info.status)
+    is_real = ~(values <= xp.maximum(noise, 1e-12 * values[0]))
+    scale = is_real * xp.where(is_real, values, 1) ** -0.5
+    return xp.where(is_real, values, 0), scale, Info(status, info.steps, info.residual)
 
 
 def _signed(
@@ -228,11 +238,9 @@ def _signed(
     info: Info,
     total: Array,
 ) -> _Found:
-    largest = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(0)[None], 0)
-    sign = unless_failed(jnp.where(largest < 0, -1, 1).astype(coef.dtype), info.is_usable)
+    largest = xp.take_along_axis(vectors, xp.abs(vectors).argmax(0)[None], 0)
+    sign = unless_failed(xp.where(largest < 0, -1, 1).astype(coef.dtype), info.is_usable)
     coef = sign * coef
-    magnified = cancellation(
-        *lax.stop_gradient((centers, coef, jnp.sqrt(values[:1] / total))), kernel
-    )
+    magnified = cancellation(centers, coef, xp.sqrt(values[:1] / total), kernel)
     terms = Terms(coef, -matmul(means, coef), info, magnified)
     return _Found(terms, unless_failed(values, info.is_usable), sign * vectors)

@@ -8,28 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from jaxkern.boundary import float64_scope, precise_method, protected
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
-from jaxkern.linalg.cholesky import dense_factor
+from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.devices import map_blocks
+from jaxkern.linalg.products import gram, gram_diagonal
 from jaxkern.linalg.regularised import System
 from jaxkern.models.expansion import Expansion, in_chunks
 from jaxkern.params import (
     cast,
 )
-from jaxkern.runtime.hardware import size_class
-from jaxkern.runtime.precision import Numbers, as_numpy, is_traced, is_tracing, matmul
-from jaxkern.solvers.exact import (
-    CG,
-    Cholesky,
-    require_count,
-    require_matrices,
-)
-from jaxkern.status import KernelOverflowError, SolveError, is_accurate, unless_failed
-
-_QUERY_BLOCK = 1024
+from jaxkern.runtime.backend import working_size, xp
+from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.loops import checkpointed
+from jaxkern.runtime.precision import Numbers, as_numpy, is_traced, is_tracing
+from jaxkern.solvers import ExactSolver
+from jaxkern.solvers.base import require_count, require_matrices
+from jaxkern.status import is_accurate, unless_failed
 
 
 class Posterior(Expansion):
@@ -37,13 +34,13 @@ class Posterior(Expansion):
 
     Attributes:
         row_noise: The noise of each training row, over the amplitude.
-        factor: What `solver` made of the padded training system, or None until that is needed.
+        factor: What `solver` made of the training system, or None until that is needed.
     """
 
     amplitude: Numbers
     noise: Numbers
     row_noise: Numbers = eqx.field(repr=False)
-    solver: Cholesky | CG = eqx.field(repr=False)
+    solver: ExactSolver = eqx.field(repr=False)
     factor: Any = eqx.field(default=None, repr=False)
 
     def factorised(self) -> "Posterior":
@@ -85,8 +82,14 @@ class Posterior(Expansion):
     def cholesky_factor(self) -> np.ndarray:
         """The lower Cholesky factor of the targets' covariance, for a concrete, dense fit."""
         unit = np.abs(self.kernel.diag(self.centers)).max() or 1
-        factor = dense_factor(self.factorised().factor)[: len(self.coef), : len(self.coef)]
+        factor = self.factorised().factor.whole()[: len(self.coef), : len(self.coef)]
         return np.asarray(np.sqrt(self.amplitude * unit) * factor, self.coef.dtype)
+
+    def system(self, dtype: Any) -> System:
+        """The training system, padded as its factor is."""
+        size = working_size(len(self.centers)) if self.factor is None else self.factor.rows
+        centers = pad_rows(xp.asarray(self.centers, dtype), size)
+        return System.padded(cast(self.kernel, dtype), centers, xp.asarray(self.row_noise, dtype))
 
     def _queries(self, X: Numbers) -> Numbers:
         require_columns(X, self.feature_names)
@@ -99,57 +102,39 @@ class Posterior(Expansion):
 
     def _finite(self, values: Numbers) -> Numbers:
         if not is_tracing() and not np.isfinite(as_numpy(values)).all():
-            if isinstance(self.solver, CG):
-                raise SolveError("CG did not converge on these rows. Raise its tol or max_steps.")
-            raise KernelOverflowError.of(self.kernel, values.dtype)
+            raise self.solver.query_failure(self.kernel, values.dtype)
         return values
-
-    def _solved(self, cross: Float[Array, "n q"]) -> Float[Array, "n q"]:
-        if isinstance(self.solver, Cholesky):
-            return self._system(cross.dtype).substitute(self.factor.astype(cross.dtype), cross)
-        solution, info = self.solver.solve(self._system(cross.dtype), self.factor, cross)
-        return unless_failed(solution, info.ok)
-
-    def _system(self, dtype: Any) -> System:
-        size, kernel = size_class(len(self.centers)), cast(self.kernel, dtype)
-        centers = pad_rows(jnp.asarray(self.centers, dtype), size)
-        return System.padded(kernel, centers, jnp.asarray(self.row_noise, dtype))
 
     def _scaled(self, values: Array) -> Array:
         is_valid = self.info.is_usable & is_accurate(self.cancellation, values.dtype)
-        return unless_failed(jnp.asarray(self.amplitude, values.dtype) * values, is_valid)
+        return unless_failed(xp.asarray(self.amplitude, values.dtype) * values, is_valid)
 
 
 def _factorise(fit: Posterior) -> Any:
-    return fit.solver.factorise(fit._system(fit.coef.dtype), fit.coef.dtype)
+    return fit.solver.factorise(fit.system(fit.coef.dtype), fit.coef.dtype)
 
 
 def _variance(fit: Posterior, X: Array, differentiable: bool) -> Array:
-    @eqx.filter_checkpoint
-    def block(fit: Posterior, rows: Array) -> Array:
-        system = fit._system(rows.dtype)
-        if differentiable or isinstance(fit.solver, CG):
-            cross = system.kernel.gram(rows, system.X).T
-            explained = (cross * fit._solved(cross)).sum(0)
-        else:
-            explained = system.explained(fit.factor.astype(rows.dtype), rows)
-        return jnp.maximum(system.kernel.gram_diagonal(rows) - explained, 0)
+    def block(constants: tuple[System, Any], rows: Array) -> Array:
+        system, factor = constants
+        explained = fit.solver.explained(system, factor, rows, differentiable)
+        return xp.maximum(gram_diagonal(system.kernel, rows) - explained, 0)
 
-    return fit._scaled(
-        map_blocks(block, fit, _QUERY_BLOCK if isinstance(fit.solver, Cholesky) else 64, X)
-    )
+    constants = fit.system(X.dtype), fit.factor
+    return fit._scaled(map_blocks(checkpointed(block), constants, fit.solver.query_rows, X))
 
 
 def _covariance(fit: Posterior, X: Array, noise: Array) -> Array:
-    system = fit._system(X.dtype)
-    cross = system.kernel.gram(system.X, X)
-    matrix = system.kernel.gram(X, X) - matmul(cross.T, fit._solved(cross))
+    system = fit.system(X.dtype)
+    cross = gram(system.kernel, system.X, X)
+    explained = matmul(cross.T, fit.solver.substitute(system, fit.factor, cross))
+    matrix = gram(system.kernel, X, X) - explained
     matrix = fit._scaled(matrix + matrix.T) / 2
-    diagonal = jnp.maximum(jnp.diag(matrix), 0) + jnp.asarray(noise, X.dtype)
-    return jnp.fill_diagonal(matrix, diagonal, inplace=False)
+    diagonal = xp.maximum(xp.diag(matrix), 0) + xp.asarray(noise, X.dtype)
+    return xp.where(xp.eye(len(X), dtype=bool), diagonal[:, None], matrix)
 
 
-@eqx.filter_jit
+@compiled
 def _draw(key: Array, mean: Array, covariance: Array, count: int) -> Array:
     # The least jitter that makes a singular covariance definite, in spite of its rounding.
     spectrum, limits = jnp.linalg.eigvalsh(lax.stop_gradient(covariance)), jnp.finfo(mean.dtype)

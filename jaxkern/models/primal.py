@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel, Linear
-from jaxkern.kernels.base import scalar
 from jaxkern.kernels.explicit import feature_count, feature_map
+from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.primal import Primal
-from jaxkern.models.expansion import Expansion, Terms, checked_values, in_chunks
+from jaxkern.models.expansion import Expansion, checked_values, in_chunks
 from jaxkern.params import cast, hyperparameters, replace
-from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import memory_limit, size_class
-from jaxkern.runtime.precision import Numbers, is_tracing, matmul, on_host
-from jaxkern.status import Info, Status, is_accurate, unless_failed
+from jaxkern.runtime.backend import staged, xp
+from jaxkern.runtime.hardware import memory_limit
+from jaxkern.runtime.loops import branch
+from jaxkern.runtime.precision import Numbers, is_tracing, on_host, without_derivatives
+from jaxkern.solvers.least_squares import LeastSquares, Terms
+from jaxkern.status import Info, Status, first_status, is_accurate, unless_failed
 
 # The work grows with the cube of the features, and this many take some seconds.
 _MOST_FEATURES = 5000
@@ -51,40 +51,32 @@ def has_few_features(kernel: Kernel, X: Numbers) -> bool:
     return count <= _MOST_FEATURES and 64 * count * (X.shape[0] + count) <= memory_limit()
 
 
-def fit_primal(
-    kernel: Kernel, alpha: Numbers, intercept: bool, X: Numbers, y: Numbers, weight: Numbers
-) -> PrimalFit:
-    size = size_class(len(X))
-    padded = pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0)
-    terms, slopes = on_host(_solve(kernel, alpha, intercept, *padded))
-    return PrimalFit(kernel, X if is_tracing() else X.copy(), *terms.leading(len(X)), slopes)
+def fit_primal(problem: LeastSquares, y: Numbers) -> PrimalFit:
+    """The fit, in the shape of y."""
+    terms, slopes = on_host(_solve(problem.padded()))
+    centers = problem.X if is_tracing() else problem.X.copy()
+    terms, slopes = terms.leading(len(y)).shaped(y), slopes.reshape(-1, *y.shape[1:])
+    return PrimalFit(problem.kernel, centers, *terms, slopes)
 
 
-def primal_loo_residuals(
-    kernel: Kernel,
-    alpha: Array,
-    intercept: bool,
-    data: tuple[Array, Array, Array],
-    otherwise: Callable[[], Array],
-) -> Array:
-    """The leave-one-out residuals of X, Y and weights, from `otherwise` where this cannot tell."""
+def primal_loo_residuals(problem: LeastSquares, otherwise: Callable[[], Array]) -> Array:
+    """The leave-one-out residuals, which come from `otherwise` where the features cannot tell."""
+    kernel, X, Y, weight, alpha, intercept = problem
     # The features hold the roots of the hyperparameters, which have a slope only above zero.
     values = {name: found.value for name, found in hyperparameters(kernel).items()}
-    is_positive = jnp.array([(value > 0).all() for value in values.values()], bool).all()
-    kernel = replace(kernel, {name: jnp.where(v > 0, v, 1) for name, v in values.items()})
-    X, Y, weight = data
+    is_positive = xp.array([(value > 0).all() for value in values.values()], bool).all()
+    kernel = replace(kernel, {name: xp.where(v > 0, v, 1) for name, v in values.items()})
     found = Primal.solve(feature_map(kernel, X), Y, weight, alpha, intercept)
     # A row that alone decides a slope leaves no digits in this difference.
     rest = 1 - found.leverage[:, None]
-    has_digits = rest.min() > jnp.finfo(X.dtype).eps ** 0.5
-    return lax.cond(is_positive & has_digits, lambda: found.residuals / rest, otherwise)  # type: ignore[no-any-return]
+    has_digits = rest.min() > xp.finfo(X.dtype).eps ** 0.5
+    return branch(is_positive & has_digits, lambda: found.residuals / rest, otherwise)
 
 
-def fit_minimum_norm(
-    kernel: Kernel, alpha: float, intercept: bool, X: np.ndarray, y: np.ndarray, weight: np.ndarray
-) -> PrimalFit | None:
+def fit_minimum_norm(problem: LeastSquares, y: np.ndarray) -> PrimalFit | None:
     """The smallest slopes among those that fit equally well, or None if there are no features."""
-    features, Y = np.asarray(_features(kernel, X)), y.reshape(len(y), -1)
+    kernel, X, Y, weight, alpha, intercept = problem
+    features = np.asarray(_features(kernel, X))
     if not np.isfinite(features).all():
         return None
     root, share = np.sqrt(weight)[:, None], intercept * weight / weight.sum()
@@ -92,7 +84,9 @@ def fit_minimum_norm(
     design, targets = root * (features - origin), root * (Y - offset)
     ridge = np.sqrt(alpha, dtype=X.dtype) * np.eye(len(origin), dtype=X.dtype)
     slopes = _least_squares(np.vstack([design, ridge]), pad_rows(targets, len(X) + len(ridge), 0))
-    dual = (targets - design @ slopes) / alpha if alpha else np.linalg.lstsq(design.T, slopes)[0]
+    dual = (targets - design @ slopes) / alpha if alpha else 0 * targets
+    # A small alpha magnifies the residuals' rounding. Remove the part that predictions see.
+    dual += np.linalg.lstsq(design.T, slopes - design.T @ dual)[0]
     coef = root * dual
     info = Info(np.int32(Status.OK), np.int32(1), X.dtype.type(0))
     magnified = np.asarray(_cancellation(features, slopes, Y - offset, weight))
@@ -128,38 +122,36 @@ def joined(fits: Sequence[Expansion], order: np.ndarray) -> Expansion:
     return PrimalFit(*fields, stacked(slopes))
 
 
-@compiled
+@staged
 def _features(kernel: Kernel, X: Array) -> Array:
     return feature_map(cast(kernel, X.dtype), X)
 
 
-@compiled
-def _solve(
-    kernel: Kernel, alpha: Array, intercept: bool, X: Array, y: Array, weight: Array
-) -> tuple[Terms, Array]:
-    features, Y = _features(kernel, X), y.reshape(len(y), -1)
-    alpha = scalar("alpha", alpha).astype(X.dtype)
+@staged
+def _solve(problem: LeastSquares) -> tuple[Terms, Array]:
+    kernel, X, Y, weight, alpha, intercept = problem
+    features = _features(kernel, X)
     found = Primal.solve(features, Y, weight, alpha, intercept)
     centred = Y - matmul(intercept * weight / weight.sum(), Y)[None]
-    magnified = _cancellation(*lax.stop_gradient((features, found.slopes, centred, weight)))
+    magnified = _cancellation(*without_derivatives((features, found.slopes, centred, weight)))
     is_sound = is_accurate(magnified, X.dtype) & (alpha > 0)
-    status = jnp.where(is_sound, Status.OK.value, Status.ILL_CONDITIONED.value).astype(jnp.int32)
-    info = Info(status, jnp.int32(1), magnified * jnp.finfo(X.dtype).eps)
+    status = first_status({Status.ILL_CONDITIONED: ~is_sound})
+    info = Info(status, np.int32(1), magnified * np.finfo(X.dtype).eps)
     coef, constant, slopes = (
         unless_failed(part, is_sound) for part in (found.coef, found.intercept, found.slopes)
     )
-    return Terms(coef, constant, info, magnified).shaped(y), slopes.reshape(-1, *y.shape[1:])
+    return Terms(coef, constant, info, magnified), slopes
 
 
-@compiled
+@staged
 def _cancellation(features: Array, slopes: Array, targets: Array, weight: Array) -> Array:
     """How much larger the terms of a prediction are than the targets."""
     terms = matmul(matmul(weight, features**2), slopes**2)
     scale = matmul(weight, targets**2)
-    return jnp.sqrt(terms / jnp.where(scale > 0, scale, jnp.inf)).max()
+    return xp.sqrt(terms / xp.where(scale > 0, scale, xp.inf)).max()
 
 
-@compiled
+@staged
 def _evaluate(
     kernel: Kernel, slopes: Array, intercept: Array, magnified: Array, X: Array
 ) -> Float[Array, "n *t"]:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxkern.params.fields import Tunable, checked, is_hyperparameter, is_numeric
+from jaxkern.runtime.backend import is_on_host, xp
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
 M = TypeVar("M")
@@ -48,8 +48,11 @@ def replace(model: M, values: Mapping[str, Numbers]) -> M:
 
 def cast(model: M, dtype: Any) -> M:
     """The model with its hyperparameters in the precision of the data."""
+    leaves = jax.tree.leaves(model)
+    if is_on_host() and all(getattr(leaf, "dtype", None) == np.dtype(dtype) for leaf in leaves):
+        return model
     found = hyperparameters(model)
-    return replace(model, {name: jnp.asarray(found[name].value, dtype) for name in found})
+    return replace(model, {name: xp.asarray(found[name].value, dtype) for name in found})
 
 
 def settings(module: Any) -> dict[str, Any]:

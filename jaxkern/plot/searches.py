@@ -9,7 +9,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import gmean
 
-from jaxkern.models.svm.pairs import codes, votes
+from jaxkern.models.interface import Task, as_model
+from jaxkern.models.labels import codes, votes
 from jaxkern.params import check_names, hyperparameters, replace
 from jaxkern.plot.style import BLUE, RED, axes, colour, feature_labels
 from jaxkern.plot.subjects import (
@@ -122,7 +123,7 @@ def validation_curve(
     own = hyperparameters(model)[check_names(model, name)[0]].value
     centre = gmean(own) if np.ndim(own) else own
     values = centre * np.logspace(-3, 3, 13) if values is None else values
-    measure = _error_rate if is_classifier or hasattr(model, "strata") else _rmse
+    measure = _error_rate if is_classifier or as_model(model).task is Task.CLASSIFICATION else _rmse
     y, training, held_out = np.asarray(y), [], []
     for value in values:
         changed = replace(model, {name: np.asarray(value * (own / centre if own.ndim else 1.0))})

@@ -17,7 +17,7 @@ from jaxkern.qp.problem import Dual
 from jaxkern.qp.solver import advance
 from jaxkern.qp.state import RUNNING, Effort, State
 from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import dual_blocks, is_one_block, make_room_for_code, round_up
+from jaxkern.runtime.hardware import dual_blocks, is_one_block, round_up
 from jaxkern.runtime.precision import Numbers, on_device, without_derivatives
 from jaxkern.runtime.progress import progress_bar
 from jaxkern.runtime.threads import map_threads
@@ -102,7 +102,6 @@ def solve_on_host(
     kernel: Kernel, X: Numbers, duals: Dual, settings: Settings, show: bool | None = False
 ) -> Solution:
     """Solutions as NumPy arrays, from bounded calls that run on every core."""
-    make_room_for_code()
     allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(_WORK_PER_CALL))
     shared = on_device(kernel), X.dtype.type(settings.tol), allowed
     is_over = threading.Event()

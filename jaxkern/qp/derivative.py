@@ -84,6 +84,10 @@ def differentiable(
     return whole, b, objective, matters
 
 
+def jitter_share(dtype: Any) -> float:
+    return 1e-11 if dtype == jnp.float64 else 1e-5
+
+
 def _tile(rows: int) -> int:
     return 64 if rows <= 512 else 128 if rows <= 4096 else 256
 
@@ -98,7 +102,7 @@ def _solve_bordered(
     # The jitter does that for equal rows, where the system is singular but consistent.
     unit = jnp.max(jnp.abs(kernel.gram_diagonal(X)), where=used, initial=0)
     unit = jnp.where(unit > 0, unit, 1)
-    small = 1e-11 if X.dtype == jnp.float64 else 1e-5
+    small = jitter_share(X.dtype)
     jitter = unit * small
     gram = (kernel + unit).gram
 

@@ -33,18 +33,31 @@ xp: Any = _Namespace()
 """`numpy` on the host, and otherwise `jax.numpy`."""
 
 
+@functools.cache
 def staged(function: Callable[..., T]) -> Callable[..., T]:
     """Run an algorithm on NumPy arrays on the host, and otherwise as one compiled program."""
-    program = compiled(function)
+    whole = compiled(function)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> T:
         if not is_on_host():
-            return program(*arguments)
+            return whole(*arguments)
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arguments)):
             arguments = jax.tree.map(_as_view, arguments)
         with np.errstate(all="ignore"):  # As in JAX, a failure travels as NaN.
             return function(*arguments)
+
+    return call
+
+
+def program(function: Callable[..., T]) -> Callable[..., T]:
+    """`compiled`, with results that an algorithm on the host gets as NumPy arrays."""
+    run = compiled(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        result = run(*arguments)
+        return jax.tree.map(as_numpy, result) if is_on_host() else result  # type: ignore[no-any-return]
 
     return call
 
@@ -56,14 +69,3 @@ def _as_view(leaf: Any) -> Any:
 def working_size(rows: int) -> int:
     """The size that rows are padded to. The host needs no padding."""
     return rows if is_on_host() else size_class(rows)
-
-
-def constant(tree: T) -> T:
-    """The tree without derivatives. It may also hold leaves which are not arrays."""
-    if not is_tracing():
-        return tree
-
-    def stopped(leaf: Any) -> Any:
-        return jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf
-
-    return jax.tree.map(stopped, tree)  # type: ignore[no-any-return]

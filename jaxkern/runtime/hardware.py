@@ -1,21 +1,17 @@
 """Every choice that depends on the platform: block sizes, precision and memory."""
 
 import functools
-import gc
 import math
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import proclimits
-from jax.extend.backend import get_backend
 
-# Linux allows 65,530 by default, and one search can add over 20,000.
-_MOST_MAPPINGS = 35_000
+_MANY_FEATURES = 300
 
 
 def on_cpu() -> bool:
@@ -67,6 +63,27 @@ def block_rows(columns: int) -> int:
     """How many kernel rows to hold at once: on a CPU, about what stays in cache."""
     entries = 2**20 if on_cpu() else 2**26
     return max(8, 1 << (max(entries // columns, 1).bit_length() - 1))
+
+
+def is_wide(features: int) -> bool:
+    """Whether looking a kernel value up is much faster than computing it again."""
+    return features >= _MANY_FEATURES
+
+
+def tile_side(rows: int, is_cheap: bool) -> int:
+    """The side of the tiles in which the host asks for a kernel matrix.
+
+    Args:
+        is_cheap: Whether padding costs so little that a search's stages had better share a program.
+    """
+    return 128 if rows <= 128 else 256 if rows <= 256 and not is_cheap else 512
+
+
+def product_shape(rows: int, columns: int) -> tuple[int, int]:
+    """The block in which the host asks for a kernel product. Few rows take more columns."""
+    height = 1 if rows == 1 else tile_side(rows, False)
+    widest = 512 if height > 128 else 2048
+    return height, min(widest, max(128, 1 << (columns - 1).bit_length()))
 
 
 def stream_rows() -> int:
@@ -160,20 +177,3 @@ def require_memory(needed: float, work: str, cure: str) -> None:
         raise MemoryError(
             f"{work} needs {needed / 1e9:.1f} GB, and the device has {limit / 1e9:.1f} GB. {cure}"
         )
-
-
-def make_room_for_code() -> None:
-    """Drop JAX's compiled code before it uses up the memory mappings that Linux allows a process.
-
-    XLA maps a few regions for each CPU kernel, so a long run over many shapes would otherwise
-    crash in the compiler.
-    """
-    if sys.platform == "linux" and on_cpu():
-        _check_mappings(len(get_backend().live_executables()) // 8)
-
-
-@functools.lru_cache(maxsize=1)  # Counting is slow, and needed only after some compilations.
-def _check_mappings(executables: int) -> None:
-    if Path("/proc/self/maps").read_bytes().count(b"\n") > _MOST_MAPPINGS:
-        jax.clear_caches()
-        gc.collect()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+import equinox as eqx
 import jax
 from jax import lax
 
@@ -58,3 +59,8 @@ def stacked(function: Callable[[Any], S], stacks: Any) -> S:
     leaves, structure = jax.tree.flatten(stacks)
     results = [function(structure.unflatten(slices)) for slices in zip(*leaves, strict=True)]
     return jax.tree.map(lambda *parts: xp.stack(parts), *results)  # type: ignore[no-any-return]
+
+
+def checkpointed(function: Callable[..., S]) -> Callable[..., S]:
+    """A function whose intermediate values a backward pass computes again, and does not keep."""
+    return eqx.filter_checkpoint(function) if is_tracing() else function

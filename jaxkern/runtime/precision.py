@@ -65,6 +65,8 @@ def on_device(tree: T) -> T:
 
 def without_derivatives(tree: T) -> T:
     """`stop_gradient`, for a tree that may also hold leaves which are not arrays."""
+    if not is_tracing():
+        return tree
     return jax.tree.map(
         lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree
     )

@@ -1,4 +1,4 @@
-"""Ways downhill from a point, as host loops around one compiled objective."""
+"""Ways downhill from a point, as host loops around an objective."""
 
 import dataclasses
 import functools
@@ -127,7 +127,7 @@ def lbfgs(
     return False
 
 
-def leap(evaluate: Evaluate, trials: list[Trial], space: Space, tol: float) -> None:
+def follow_valley(evaluate: Evaluate, trials: list[Trial], space: Space, tol: float) -> None:
     """Take long steps that the two best trials both say go downhill, for as long as they gain.
 
     On a jagged loss, or across a narrow valley, one gradient misleads. The shortest mixture of
@@ -170,25 +170,16 @@ def _direction(gradient: np.ndarray, curvature: Curvature, free: np.ndarray) -> 
     pairs = [(s, y) for s, y in pairs if s @ y > 1e-6 * np.linalg.norm(s) * np.linalg.norm(y)]
     if not pairs or not gradient.any():
         return -gradient / (np.abs(gradient).max(initial=0) or 1)
-    # Optax infers curvature from the path that it is shown. This one has the chosen pairs as
-    # its steps and ends at today's gradient, whichever subsample or bounds they came from.
-    steps = np.zeros((2, _MEMORY + 1, len(gradient)))
-    steps[:, -len(pairs[-_MEMORY:]) :] = np.stack(pairs[-_MEMORY:], axis=1)
-    points, gradients = steps.cumsum(1)
-    return -np.array(_replay_lbfgs(points, gradients - gradients[-1] + gradient))
-
-
-@jax.jit
-def _replay_lbfgs(points: jax.Array, gradients: jax.Array) -> jax.Array:
-    import optax  # On first use, since it takes as long to import as the rest of the package.
-
-    transform = optax.scale_by_lbfgs(memory_size=_MEMORY)
-
-    def update(state: Any, visit: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
-        direction, state = transform.update(visit[1], state, visit[0])
-        return state, direction
-
-    return jax.lax.scan(update, transform.init(points[0]), (points, gradients))[1][-1]
+    # The two-loop recursion, on pairs from whichever subsample or bounds they came from.
+    pairs, direction, weights = pairs[-_MEMORY:], -gradient, []
+    for s, y in reversed(pairs):
+        weights.append(s @ direction / (s @ y))
+        direction = direction - weights[-1] * y
+    s, y = pairs[-1]
+    direction *= s @ y / (y @ y)
+    for (s, y), weight in zip(pairs, reversed(weights), strict=True):
+        direction += (weight - y @ direction / (s @ y)) * s
+    return direction
 
 
 def follow(
@@ -205,7 +196,7 @@ def follow(
     Args:
         merit: A traceable merit function, for optimisers with a line search.
     """
-    import optax
+    import optax  # On first use, since it takes as long to import as the rest of the package.
 
     optimizer = optax.with_extra_args_support(optimizer)
 

@@ -1,62 +1,16 @@
 """Which rows are held out together."""
 
 import numbers
-from typing import Any, TypeAlias
+from typing import Any
 
-import equinox as eqx
 import numpy as np
 
-from jaxkern.inputs import pad_rows
-from jaxkern.runtime.hardware import round_up, size_class
+from jaxkern.models.held_out import Splits
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
-
-Splits: TypeAlias = list[tuple[Numbers, Numbers]]
 
 DEFAULT_FOLDS = 5
 SMALLEST_CLASS = 25
 """A subsample keeps this many rows of each class, if it has them."""
-PADDING = 2**30
-"""The index that fills a fold up to the common size."""
-
-
-class Folds(eqx.Module):
-    """Splits as two matrices of row numbers, one fold a row.
-
-    Attributes:
-        complementary: Whether each fold trains on exactly the rows that it does not test.
-    """
-
-    train: Numbers
-    test: Numbers
-    complementary: bool = eqx.field(static=True)
-
-    @classmethod
-    def of(cls, splits: Splits, rows: int) -> "Folds":
-        trains, tests = zip(*splits, strict=True)
-        xp, most_tested = namespace(splits), max(map(len, tests))
-
-        def stack(parts: tuple[Numbers, ...], size: int) -> Numbers:
-            return xp.stack([pad_rows(part.astype(np.int32), size, PADDING) for part in parts])
-
-        complementary = not is_traced(splits) and all(
-            (np.bincount(np.concatenate(split), minlength=rows) == 1).all() for split in splits
-        )
-        return cls(
-            stack(trains, size_class(max(map(len, trains)))),
-            stack(tests, size_class(most_tested) if most_tested > 32 else round_up(most_tested, 2)),
-            complementary,
-        )
-
-    def thinned(self, kept: np.ndarray, tested: float) -> "Folds":
-        """In the same shapes, training on the rows in `kept`, with just enough folds to test."""
-        train = np.sort(
-            np.where(np.append(kept, False).take(self.train, mode="clip"), self.train, PADDING)
-        )
-        counts = (self.test != PADDING).sum(1) * (train[:, 0] != PADDING)
-        is_used = ((counts > 0) & (counts.cumsum() - counts < tested))[:, None]
-        first = np.argsort(~is_used[:, 0], stable=True)
-        train, test = (np.where(is_used, part, PADDING)[first] for part in (train, self.test))
-        return Folds(train, test, False)
 
 
 def make_splits(cv: Any, rows: int, groups: Any = None, strata: Numbers = None) -> Splits:
@@ -96,14 +50,6 @@ def make_splits(cv: Any, rows: int, groups: Any = None, strata: Numbers = None) 
         loads[emptiest] += shares[group]
     fold = fold_of_group[group_of_row]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
-
-
-def strata_of(model: Any, y: Numbers) -> Numbers:
-    """The class of each row if the model is a classifier, and otherwise None."""
-    if not hasattr(model, "strata"):
-        return None
-    model.layout(y)  # Checks the labels.
-    return model.strata(y)
 
 
 def restrict(splits: Splits, kept: np.ndarray) -> Splits:

@@ -3,43 +3,41 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxkern.boundary import keeps_precision
 from jaxkern.inputs import as_dataset, as_weights
+from jaxkern.models.interface import as_model
 from jaxkern.params import check_values
-from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.precision import Numbers, is_traced, on_host
-from jaxkern.selection.folds import Splits, make_splits, strata_of
+from jaxkern.runtime.lean import scatter_add
+from jaxkern.runtime.precision import Numbers, is_traced, namespace, on_host
+from jaxkern.selection.folds import Splits, make_splits
 from jaxkern.selection.objectives import Marginal, explain_failure
-from jaxkern.selection.validation import Loss, Validation
-from jaxkern.solvers.nystrom import require_center_columns
+from jaxkern.selection.validation import LossLike, Validation
 
 
 def loo_splits(model: Any, rows: int) -> Splits | None:
     """None where the model has a closed form, and otherwise one fold for each row."""
-    if hasattr(model, "leave_one_out"):
+    if as_model(model).has_leave_one_out:
         return None
     return [(np.delete(np.arange(rows), row), np.array([row])) for row in range(rows)]
 
 
-@compiled
-def _by_row(validation: Validation, predictions: Array) -> Array:
-    """Each row's mean prediction over the folds that test it."""
-    rows, size = validation.tested.reshape(-1), len(validation.X)
+def _by_row(tested: Numbers, predictions: Numbers, count: int) -> Numbers:
+    """The mean prediction for each of `count` rows, over the folds that test it."""
+    arrays = namespace(tested, predictions)
+    rows = arrays.minimum(tested.reshape(-1), count)  # Padding adds to one spare row.
     flat = predictions.reshape(len(rows), -1)
-    counts = jax.ops.segment_sum(jnp.ones_like(flat), rows, size)
-    means = jax.ops.segment_sum(flat, rows, size) / jnp.maximum(counts, 1)
-    return jnp.where(counts > 0, means, jnp.nan).reshape(size, *predictions.shape[2:])
+    shape = count + 1, flat.shape[1]
+    totals, counts = (scatter_add(shape, rows, part) for part in (flat, arrays.ones_like(flat)))
+    means = arrays.where(counts > 0, totals / arrays.maximum(counts, 1), np.nan)
+    return means[:count].reshape(count, *predictions.shape[2:])
 
 
 def _dataset(
     model: Any, X: Numbers, y: Numbers, sample_weight: Numbers
 ) -> tuple[Numbers, Numbers, Numbers]:
-    require_center_columns(getattr(model, "solver", None), X)
+    as_model(model).require_columns(X)
     return as_dataset(X, y, sample_weight)
 
 
@@ -48,7 +46,7 @@ def _held_out(
     dataset: tuple[Numbers, Numbers, Numbers],
     splits: Splits | None,
     score_weight: Numbers = None,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
 ) -> tuple[Numbers, Callable[[], Numbers]]:
     """The loss, and a function that gives each row's mean held-out prediction."""
     check_values(model)
@@ -59,7 +57,7 @@ def _held_out(
     value, predictions = on_host(validation.measure(model))
     if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
-    return value, lambda: on_host(_by_row(validation, predictions))[: len(X)]
+    return value, lambda: _by_row(validation.tested, predictions, len(X))
 
 
 @keeps_precision
@@ -70,7 +68,7 @@ def loo_loss(
     *,
     sample_weight: Numbers = None,
     score_weight: Numbers = None,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
 ) -> Numbers:
     """The mean leave-one-out loss, which for ridge is exact from one factorisation.
 
@@ -94,7 +92,7 @@ def cv_loss(
     groups: Any = None,
     sample_weight: Numbers = None,
     score_weight: Numbers = None,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
 ) -> Numbers:
     """The mean loss over the held-out rows of all folds. Other arguments are as in `loo_loss`.
 
@@ -107,7 +105,7 @@ def cv_loss(
         groups: A label for each row. Rows with one label are held out together.
     """
     dataset = _dataset(model, X, y, sample_weight)
-    splits = make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
+    splits = make_splits(cv, len(dataset[0]), groups, as_model(model).strata(dataset[1]))
     return _held_out(model, dataset, splits, score_weight, loss)[0]
 
 
@@ -131,7 +129,7 @@ def cv_predict(
     """Each row's held-out prediction: their mean if several folds test it, and NaN if none does."""
     dataset = _dataset(model, X, y, sample_weight)
     return _held_out(
-        model, dataset, make_splits(cv, len(dataset[0]), groups, strata_of(model, dataset[1]))
+        model, dataset, make_splits(cv, len(dataset[0]), groups, as_model(model).strata(dataset[1]))
     )[1]()
 
 

@@ -2,19 +2,20 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.inputs import pad_rows
+from jaxkern.linalg.programs import Slopes
 from jaxkern.models.gaussian_process import target_variance
+from jaxkern.models.held_out import Dataset
+from jaxkern.models.interface import as_model
 from jaxkern.params import cast, replace, require_row_values
 from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import size_class
-from jaxkern.runtime.precision import Numbers, on_host
+from jaxkern.runtime.precision import Numbers, is_tracing, on_host
 from jaxkern.status import SolveError
 
 # Above this share of the loss of a constant, a model shows no signal.
@@ -26,52 +27,62 @@ class Evaluation(NamedTuple):
 
     Attributes:
         predictions: On the held-out rows, one fold a row.
-        slopes: Gives the loss's derivative in each free hyperparameter, which may take a while.
-        starts: Where an iterative model's solves ended, to start the next ones from.
+        slopes: Finds the loss's derivative in each free hyperparameter. It may be called once.
+        starts, is_bulky: As in `Linearised`.
     """
 
-    loss: float
+    loss: Numbers
     predictions: Numbers
-    slopes: Callable[[], dict[str, Numbers]]
+    slopes: Callable[[], Slopes]
     starts: Any = None
+    is_bulky: bool = False
 
 
 class Objective(eqx.Module):
-    """What a search may ask of an objective, with the answers for a smooth, positive loss.
-
-    Attributes:
-        shortest_step: In log coordinates. A shorter one would measure kinks, and not curvature.
-        scan_rise: How far the log of the loss must rise to end a scan.
-    """
-
-    shortest_step: ClassVar[float] = 0
-    scan_rise: ClassVar[float] = np.log(2)
+    """What a search may ask of an objective, with the answers for a smooth, positive loss."""
 
     @abc.abstractmethod
     def __call__(self, model: Any) -> tuple[Array, Array | None]:
-        """The model's loss, and any held-out predictions behind it."""
+        """In a trace, the model's loss, and any held-out predictions behind it."""
+
+    def in_closed_form(self, model: Any, starts: Any) -> Evaluation | None:
+        """The same in a direct call, if the model can give its slopes without JAX's help."""
+        return None
 
     @property
     def unit(self) -> float | None:
         """For a loss that is a logarithm already, its change when errors grow by a factor e."""
         return None
 
+    @property
+    def has_kinks(self) -> bool:
+        return False
+
     def measure(self, model: Any) -> tuple[Numbers, Numbers]:
-        """The result of a call, compiled."""
-        return _called(self, model)
+        """The result of a call, in a trace or out of one."""
+        with np.errstate(all="ignore"):
+            found = None if is_tracing() else self.in_closed_form(on_host(model), None)
+        return _called(self, model) if found is None else (found.loss, found.predictions)
 
     def evaluate(self, model: Any, values: dict[str, Numbers], starts: Any = None) -> Evaluation:
         """With slopes for the hyperparameters in `values`, which the model holds already."""
-        (loss, predictions), slopes = on_host(_value_and_gradient(values, model, self))
-        return Evaluation(float(loss), predictions, lambda: slopes)
+        with np.errstate(all="ignore"):
+            found = self.in_closed_form(model, starts)
+        if found is None:
+            (loss, predictions), slopes = on_host(_value_and_gradient(values, model, self))
+            return Evaluation(float(loss), predictions, lambda: slopes)
+
+        def own_slopes() -> Slopes:
+            with np.errstate(all="ignore"):
+                slopes = found.slopes() if values else {}
+            # A subclass's own hyperparameter may have no part in the closed form.
+            return {n: np.reshape(slopes.get(n, 0 * v), np.shape(v)) for n, v in values.items()}
+
+        return found._replace(loss=float(found.loss), slopes=own_slopes)
 
     def thinned(self, kept: np.ndarray, rows: int) -> "Objective | None":
         """The objective on the `rows` rows in a mask, if it can keep its shapes for them."""
         return None
-
-    def compile(self, model: Any, values: dict[str, Numbers]) -> None:
-        """Make `evaluate` ready for models like this one."""
-        _value_and_gradient.lower(values, model, self).compile()  # type: ignore[attr-defined]
 
     def shows_signal(self, loss: float, predictions: Numbers) -> bool:
         """Whether this result is clearly better than a constant's."""
@@ -83,9 +94,35 @@ def _called(objective: Objective, model: Any) -> tuple[Array, Array | None]:
     return objective(model)
 
 
-@eqx.filter_jit
+@compiled
 def _value_and_gradient(values: dict[str, Numbers], model: Any, objective: Objective) -> Any:
     return jax.value_and_grad(lambda free: objective(replace(model, free)), has_aux=True)(values)
+
+
+class Evaluator:
+    """Evaluates objectives, and holds the matrices behind only the latest one's slopes."""
+
+    def __init__(self) -> None:
+        self._pending: list[Callable[[], Slopes]] = []
+
+    def evaluate(
+        self, objective: Objective, model: Any, values: dict[str, Numbers], starts: Any
+    ) -> Evaluation:
+        self.release()
+        found = objective.evaluate(model, values, starts)
+        if not found.is_bulky:
+            return found
+        self._pending = pending = [found.slopes]
+
+        def slopes() -> Slopes:
+            if pending:
+                return pending.pop()()
+            return self.evaluate(objective, model, values, starts).slopes()
+
+        return found._replace(slopes=slopes)
+
+    def release(self) -> None:
+        self._pending.clear()
 
 
 class Custom(Objective):
@@ -101,33 +138,35 @@ class Custom(Objective):
 
 
 class Marginal(Objective):
-    """The negative log marginal likelihood of padded data. A search's is `cautious`."""
+    """The negative log marginal likelihood. A search's is `cautious`, as `Model` explains."""
 
-    X: Numbers
-    y: Numbers
-    weight: Numbers
+    data: Dataset
     cautious: bool = eqx.field(static=True)
 
     @classmethod
     def of(
         cls, model: Any, X: Numbers, y: Numbers, weight: Numbers, cautious: bool = False
     ) -> "Marginal":
-        if not hasattr(model, "negative_log_likelihood"):
+        if not as_model(model).has_likelihood:
             raise TypeError(f"marginal_loss needs a GaussianProcess, not {type(model).__name__}.")
         require_row_values(model, len(X))
-        size = size_class(len(X))
-        return cls(pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0), cautious)
+        return cls(Dataset.of(X, y, weight), cautious)
 
     def __call__(self, model: Any) -> tuple[Array, None]:
-        model = cast(model, self.X.dtype)
-        return model.negative_log_likelihood(self.X, self.y, self.weight, self.cautious), None
+        return cast(model, self.data.X.dtype).marginal_loss(self.data, self.cautious), None
+
+    def in_closed_form(self, model: Any, starts: Any) -> Evaluation | None:
+        if (found := model.linearised_marginal_loss(self.data, self.cautious)) is None:
+            return None
+        loss = self.data.X.dtype.type(found.value)
+        return Evaluation(loss, None, lambda: found.pull(1), found.starts, found.is_bulky)
 
     @property
     def unit(self) -> float:
-        return float(np.count_nonzero(self.weight) * self.y[0].size / 2)
+        return float(np.count_nonzero(self.data.weight) * self.data.y[0].size / 2)
 
     def shows_signal(self, loss: float, predictions: Numbers) -> bool:
-        variance = target_variance(self.y[self.weight > 0])
+        variance = target_variance(self.data.y[self.data.weight > 0])
         return bool(loss / self.unit <= np.log(2 * np.pi * np.e * variance * SIGNAL))
 
 

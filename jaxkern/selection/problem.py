@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern.models.interface import Task, as_model
 from jaxkern.params import per_row
 from jaxkern.selection.copies import can_merge, distinct_rows, find_copies, merge_copies
 from jaxkern.selection.folds import (
@@ -17,12 +18,11 @@ from jaxkern.selection.folds import (
     make_splits,
     restrict,
     search_sample,
-    strata_of,
     subsample,
 )
 from jaxkern.selection.losses import cv_loss, loo_loss, loo_splits, marginal_loss
 from jaxkern.selection.objectives import Custom, Marginal, Objective
-from jaxkern.selection.validation import Loss, Validation
+from jaxkern.selection.validation import LossLike, Validation
 
 _SMALLEST_STAGE = 200
 # With fewer rows, the exact gradient costs about as little as a sketched one.
@@ -49,7 +49,7 @@ class Problem:
     y: np.ndarray
     weight: np.ndarray
     splits: Splits | None
-    loss: Loss | None = None
+    loss: LossLike | None = None
     custom: Custom | None = None
     is_marginal: bool = False
     score_weight: np.ndarray | None = None
@@ -63,22 +63,19 @@ class Problem:
         cv: Any = None,
         groups: Any = None,
         objective: Callable[..., Array] | None = None,
-        loss: Loss | None = None,
+        loss: LossLike | None = None,
     ) -> "Problem":
         """Read the arguments of `tune`."""
         (X, y, weight), model = dataset, models[0]
-        if (
-            objective is None
-            and len({type(one) if hasattr(one, "held_out") else None for one in models}) > 1
-        ):
-            raise ValueError("An SVM can be compared only with candidates of its own class.")
+        kinds = [as_model(one) for one in models]
+        if objective is None and len({one.family for one in kinds}) > 1:
+            raise ValueError(
+                "Candidates must share their task. An SVM can be compared only with candidates of "
+                "its own class."
+            )
         has_folds = cv is not None or groups is not None
-        if (
-            objective is None
-            and not has_folds
-            and loss is None
-            and all(hasattr(one, "negative_log_likelihood") for one in models)
-        ):
+        is_default = objective is None and not has_folds and loss is None
+        if is_default and all(one.has_likelihood for one in kinds):
             objective = marginal_loss
         if objective not in (None, loo_loss, cv_loss) and (has_folds or loss is not None):
             raise ValueError("cv, groups and loss have no effect on this objective.")
@@ -88,7 +85,8 @@ class Problem:
             # A new function is compiled anew, and so sees today's values of what it closes over.
             # Labels stay concrete, so that classes can be counted and folds stratified.
             def function(model: Any, X: Array, targets: Array, **options: Array) -> Array:
-                return objective(model, X, y if hasattr(model, "strata") else targets, **options)
+                is_classifier = as_model(model).task is Task.CLASSIFICATION
+                return objective(model, X, y if is_classifier else targets, **options)
 
             custom = Custom(function, X, y, options)
             return cls(model, X, y, weight, None, custom=custom)
@@ -98,7 +96,12 @@ class Problem:
         model = next(filter(per_row, models), model)
         if groups is not None or not isinstance(cv, numbers.Integral | None):
             problem = cls(
-                model, X, y, weight, make_splits(cv, len(X), groups, strata_of(model, y)), loss
+                model,
+                X,
+                y,
+                weight,
+                make_splits(cv, len(X), groups, as_model(model).strata(y)),
+                loss,
             )
             return problem if per_row(model) else problem.subset(weight > 0)
 
@@ -111,16 +114,18 @@ class Problem:
                 if objective is marginal_loss:  # A copy is not a second observation.
                     weight = (weight / np.bincount(place)).astype(weight.dtype)
             elif objective in (None, cv_loss):
-                splits = make_splits(cv, len(X), copies, strata_of(model, y))
+                splits = make_splits(cv, len(X), copies, as_model(model).strata(y))
                 return cls(model, X, y, weight, splits, loss)
         if objective is marginal_loss:
             return cls(model, X, y, weight, None, is_marginal=True)
-        has_closed_form = all(hasattr(one, "leave_one_out") for one in models)
+        has_closed_form = all(one.has_leave_one_out for one in kinds)
         if objective is loo_loss or (objective is None and cv is None and has_closed_form):
             return cls(
                 model, X, y, weight, None if has_closed_form else loo_splits(None, len(X)), loss
             )
-        return cls(model, X, y, weight, make_splits(cv, len(X), None, strata_of(model, y)), loss)
+        return cls(
+            model, X, y, weight, make_splits(cv, len(X), None, as_model(model).strata(y)), loss
+        )
 
     @property
     def rows(self) -> int:
@@ -153,7 +158,7 @@ class Problem:
 
     def limited(self, max_rows: int | None, seed: int) -> "Problem":
         """The problem on a subsample, if it has more rows than a search should take."""
-        most = search_rows(getattr(self.model, "search_rows", np.inf), max_rows)
+        most = search_rows(as_model(self.model).search_rows, max_rows)
         if self.rows <= most or not self._is_divisible:
             return self
         return self.subset(search_sample(self._strata, self.splits, most, seed))
@@ -188,7 +193,7 @@ class Problem:
 
     @property
     def _strata(self) -> np.ndarray:
-        strata = strata_of(self.model, self.y)
+        strata = as_model(self.model).strata(self.y)
         return np.zeros(len(self.X), int) if strata is None else strata
 
 

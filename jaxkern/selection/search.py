@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -20,13 +19,11 @@ from jaxkern.params import (
     per_row,
     replace,
 )
-from jaxkern.runtime.hardware import make_room_for_code
 from jaxkern.runtime.precision import Numbers
 from jaxkern.runtime.progress import progress_bar
-from jaxkern.runtime.threads import in_background
 from jaxkern.selection import descent
 from jaxkern.selection.descent import Trial
-from jaxkern.selection.objectives import explain_failure
+from jaxkern.selection.objectives import Evaluator, explain_failure
 from jaxkern.selection.problem import Problem, Stage
 from jaxkern.selection.space import Bounds, Space
 
@@ -34,6 +31,10 @@ from jaxkern.selection.space import Bounds, Space
 # matter off the far end of its plateau, where more rows could not bring it back.
 _PULL = 2.0
 _CHEAP_ROWS = 2000
+# In log coordinates. A shorter step would measure kinks, and not curvature.
+_SHORTEST_ACROSS_KINKS = 0.5
+# How far the log of the loss must rise to end a scan.
+_RISE, _RISE_WITH_KINKS = np.log(2), 0.05
 # A tighter tolerance than this needs exact gradients.
 _SKETCH_TOLERANCE = 1e-4
 
@@ -142,21 +143,21 @@ class Search:
         self._stages = problem.stages(options.seed, sketch) if is_staged else [problem.stage()]
         self._unit: float | None = None
         self._is_stopped = False
+        self._evaluator = Evaluator()
         self.history: list[dict[str, Any]] = []
         self.points: list[Point] = []
 
     def run(self) -> "Search":
         bar = progress_bar("tuning", " evaluations", self._options.progress)
-        # A first call is mostly compilation, so that of later stages overlaps the earlier ones.
-        compiler = in_background(functools.partial(_compile, self._spaces[0]), self._stages[1:], 1)
-        with bar as self._bar, compiler as compiled:
+        with bar as self._bar:
             try:
-                winner = self._race(compiled)
+                winner = self._eliminate()
             except _NotPositive:
                 # The loss itself is then the merit, in units of its usual size.
                 sizes = np.abs([row["loss"] for row in self.history])
                 self._unit = float(np.median(sizes[np.isfinite(sizes)])) or 1.0
-                winner = self._race(compiled)
+                winner = self._eliminate()
+        self._evaluator.release()
         if winner.best is None:
             problem, space = self._problem, winner.space
             model = replace(space.model, space.values(space.typical))
@@ -177,9 +178,8 @@ class Search:
     def hit_step_limit(self) -> bool:
         return not (self.converged or self._is_stopped)
 
-    def _race(self, compiled: list[Future[None]]) -> _Candidate:
+    def _eliminate(self) -> _Candidate:
         """The best candidate, with its best point on all rows."""
-        make_room_for_code()
         field = [_Candidate(*numbered) for numbered in enumerate(self._spaces)]
         # A likelihood has many minima, and the given values may know better. They join on as many
         # rows as are cheap, since a small subsample would mistake their fine structure for noise.
@@ -187,9 +187,7 @@ class Search:
             _Candidate(one.number, one.space, False) for one in field if self._problem.is_marginal
         ]
         joining = [self._stages[0], *(s for s in self._stages[:-1] if s.rows <= _CHEAP_ROWS)][-1]
-        for stage, ready in zip(self._stages, [None, *compiled], strict=True):
-            if ready is not None:
-                ready.result()
+        for stage in self._stages:
             is_last = stage is self._stages[-1]
             if self._is_stopped and not is_last:
                 continue
@@ -210,11 +208,11 @@ class Search:
 
     def _advance(self, candidate: _Candidate, stage: Stage) -> None:
         """Carry a candidate from its best point so far to its best on this stage."""
-        make_room_for_code()
         options, space, carried = self._options, candidate.space, candidate.best
         evaluate = functools.partial(self._evaluate, candidate, stage)
         objective, is_last = stage.objective, stage is self._stages[-1]
-        shortest, candidate.starts = objective.shortest_step, None
+        shortest = _SHORTEST_ACROSS_KINKS if objective.has_kinks else 0
+        candidate.starts = None
         candidate.trials.clear()
         candidate.curvature[:] = [
             pair for pair in candidate.curvature if np.abs(pair[0]).max() > shortest / 2
@@ -225,7 +223,7 @@ class Search:
             evaluate(space.given)
         is_lost = not candidate.has_signal and (candidate.scans or carried is not None)
         if candidate.best is None or (is_lost and not self._is_stopped):
-            descent.scan(evaluate, space, objective.scan_rise)
+            descent.scan(evaluate, space, _RISE_WITH_KINKS if objective.has_kinks else _RISE)
             candidate.curvature.clear()
         if candidate.best is None or self._is_stopped:
             return
@@ -248,7 +246,7 @@ class Search:
                 evaluate, start, space, candidate.curvature, tol, steps, shortest
             )
             if shortest and candidate.converged and is_last:
-                descent.leap(evaluate, candidate.trials, space, tol)
+                descent.follow_valley(evaluate, candidate.trials, space, tol)
         if not is_last and not candidate.has_signal:
             candidate.has_signal = objective.shows_signal(*candidate.best.outcome[1:])
 
@@ -272,9 +270,8 @@ class Search:
         space = candidate.space
         values = space.values(point)
         model = replace(space.model, values)
-        loss, predictions, slopes, starts = stage.objective.evaluate(
-            model, values, candidate.starts
-        )
+        found = self._evaluator.evaluate(stage.objective, model, values, candidate.starts)
+        loss, predictions, slopes, starts, _ = found
         penalty, penalty_gradient = self._penalty(space, stage, point)
         row = {
             "seconds": time.perf_counter() - self._began,
@@ -311,8 +308,3 @@ class Search:
             self._is_stopped = True
             raise _Stopped
         return trial
-
-
-def _compile(space: Space, stage: Stage) -> None:
-    values = space.values(space.typical)
-    stage.objective.compile(replace(space.model, values), values)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxkern.boundary import float64_scope, protected
 from jaxkern.inputs import as_dataset
 from jaxkern.models import Expansion
+from jaxkern.models.interface import Task, as_model
 from jaxkern.params import check_names, check_values, names_under, per_row, replace
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import Numbers, is_tracing, on_host
@@ -18,8 +19,7 @@ from jaxkern.runtime.printing import Readable
 from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options, Search
 from jaxkern.selection.space import Bounds
-from jaxkern.selection.validation import Loss
-from jaxkern.solvers.nystrom import require_center_columns
+from jaxkern.selection.validation import LossLike
 from jaxkern.status import ConvergenceWarning
 
 
@@ -57,7 +57,7 @@ def tune(
     cv: Any = None,
     groups: Any = None,
     objective: Callable[..., Any] | None = None,
-    loss: Loss | None = None,
+    loss: LossLike | None = None,
     ard: bool = False,
     fixed: Iterable[str] = (),
     bounds: Bounds | None = None,
@@ -104,7 +104,7 @@ def tune(
         raise ValueError("y is missing. Without targets, pass your own objective.")
     y = np.zeros(len(X)) if y is None else y
     for one in models:
-        require_center_columns(getattr(one, "solver", None), X)
+        as_model(one).require_columns(X)
     frame, given = X, y
     X, y, weight = _host_dataset(X, y, sample_weight, dtype)
     with float64_scope():
@@ -116,11 +116,12 @@ def tune(
         model = search.best.model
         weights = {} if sample_weight is None else {"sample_weight": weight}
         # A classifier answers in the type of its labels.
-        fitted = on_host(model.fit(X, given if hasattr(model, "strata") else y, **weights))
+        is_classifier = as_model(model).task is Task.CLASSIFICATION
+        fitted = on_host(model.fit(X, given if is_classifier else y, **weights))
         is_held_out = problem.custom is None and not problem.is_marginal
-        if is_held_out and hasattr(model, "calibrated"):
+        if is_held_out:
             pinned = {*names_under(models, fixed), *(bounds or ()), *per_row(model)}
-            model, fitted = model.calibrated(fitted, y, weight, pinned)
+            model, fitted = as_model(model).calibrated(fitted, y, weight, pinned)
     if isinstance(fitted, Expansion):
         fitted = protected(fitted.with_columns_of(frame))
     if search.hit_step_limit:

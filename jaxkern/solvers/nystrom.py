@@ -1,44 +1,30 @@
 """The Nyström solver: ridge regression on the features of a few centres."""
 
-import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.inputs import as_rows, column_names, pad_rows, require_columns
+from jaxkern.inputs import as_rows, column_names, require_columns
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.cholesky import whitener
-from jaxkern.linalg.devices import map_blocks
-from jaxkern.linalg.iterative import ratio
+from jaxkern.kernels.base import typical_value
 from jaxkern.linalg.low_rank import (
     Basis,
-    Moments,
     choose_centers,
-    moments,
-    quick_jitter,
-    streamed,
 )
-from jaxkern.params import data
-from jaxkern.runtime.hardware import require_memory, round_up, stream_rows
-from jaxkern.runtime.precision import Numbers, is_tracing, matmul, on_host
-from jaxkern.runtime.printing import Readable
-from jaxkern.solvers.exact import require_count
-from jaxkern.status import is_accurate, unless_failed
-
-# An approximate fit is refined until it would move by less than the first share. Each pass over
-# the rows must shrink that move by the second, or exact sums are faster.
-_REFINED, _SLOWEST_RATE = 1e-6, 0.45
-# A sample of this many rows for each centre gives a rate of about a quarter, and so takes about
-# this many passes more than sums over all rows would.
-_ROWS_PER_CENTRE, _EXTRA_PASSES = 20, 8
+from jaxkern.linalg.products import gram_diagonal
+from jaxkern.linalg.subspace import Regression
+from jaxkern.params import cast, data
+from jaxkern.runtime.backend import staged
+from jaxkern.runtime.hardware import require_memory
+from jaxkern.runtime.precision import Numbers, on_host
+from jaxkern.solvers.base import Solver, require_count
+from jaxkern.solvers.least_squares import LeastSquares, Solution, Terms
+from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, first_status, unless_failed
 
 
-class Nystrom(Readable):
+class Nystrom(Solver):
     """The approximate solver: the best model among expansions on m centres.
 
     It takes at most 2 n m² flops, and m² memory, however many rows there are.
@@ -53,6 +39,8 @@ class Nystrom(Readable):
     seed: int = eqx.field(static=True)
     centers: Numbers = data(default=None)
     feature_names: tuple[str, ...] | None = eqx.field(default=None, static=True, repr=False)
+
+    search_rows: ClassVar[int] = 20_000
 
     def __init__(self, n_centers: Any = None, *, seed: int = 0, centers: Numbers = None) -> None:
         self.centers = None if centers is None else as_rows(centers, "centers").copy()
@@ -71,163 +59,37 @@ class Nystrom(Readable):
         centers = as_rows(self.centers, "centers", X.shape[1]).astype(X.dtype)
         return Basis.of(kernel, centers, np.ones(count, bool)), count
 
+    def regress(self, problem: LeastSquares) -> Solution:
+        problem, offset = problem.centred()
+        with np.errstate(all="ignore"):
+            fit, count = self._regression(problem)
+        terms = _terms(fit, problem._replace(kernel=None, X=None), offset)
+        return Solution(on_host(fit.basis.centers)[:count], on_host(terms).leading(count))
 
-def require_center_columns(solver: Any, X: Any) -> None:
-    """X must have the columns of the solver's centres, if both were given as DataFrames."""
-    if isinstance(solver, Nystrom):
-        require_columns(X, solver.feature_names)
+    def leave_one_out(self, problem: LeastSquares) -> Float[Array, "n t"]:
+        fit, _ = self._regression(problem)
+        residual = fit.leave_one_out(problem.X, problem.Y, problem.weight, problem.has_intercept)
+        return unless_failed(residual, fit.error <= MAX_ROUNDING_ERROR)
 
+    def require_columns(self, X: Any) -> None:
+        require_columns(X, self.feature_names)
 
-class _Sum(NamedTuple):
-    """The function ``coefᵀ basis.shifted(x) + offset``."""
+    def hides_features(self, problem: LeastSquares, terms: Terms, count: float) -> bool:
+        """Enough drawn centres span the features, but their jitter hides the smallest of them."""
+        spans = self.centers is None and self.n_centers >= count
+        size = problem.weight.sum() * typical_value(problem.kernel, problem.X)
+        return bool(spans and np.finfo(problem.X.dtype).eps * size > problem.alpha)
 
-    basis: Basis
-    coef: Float[Array, "m t"]
-    offset: Float[Array, " t"]
-
-    def residuals(self, X: Array, Y: Array) -> tuple[Float[Array, "n t"], Float[Array, "n m"]]:
-        """The targets less the function, and the shifted kernel values."""
-        kernel, centers, used, _, shift, _ = self.basis
-        values = kernel.gram(X, centers) * used[None] - shift[None]
-        return Y - self.offset[None] - matmul(values, self.coef), values
-
-
-class Regression(NamedTuple):
-    """Ridge regression on the features of a basis.
-
-    Attributes:
-        factor: V, with ``V Vᵀ`` the inverse of ``scatter + alpha I``.
-        slopes: The coefficient of each feature.
-        error: The estimated relative rounding error.
-    """
-
-    basis: Basis
-    moments: Moments
-    alpha: Array
-    factor: Float[Array, "m m"]
-    slopes: Float[Array, "m t"]
-    error: Array
-
-    @classmethod
-    def of(
-        cls, basis: Basis, X: Numbers, Y: Numbers, weight: Numbers, alpha: Array, intercept: bool
-    ) -> "Regression":
-        if not is_tracing() and len(X) > 8 * len(basis.used):
-            for sums in _approximate_moments(basis, X, Y, weight, alpha, intercept):
-                if fit := _refined(_regress(basis, sums, alpha), X, Y, weight, intercept):
-                    return fit
-        return _regress(basis, moments(basis, X, Y, weight, centred=intercept), alpha)
-
-    def expansion(self) -> tuple[Float[Array, "m t"], Float[Array, " t"]]:
-        """The coefficient of each centre, and the intercept."""
-        coef = matmul(self.basis.whitener, self.slopes) * self.basis.used[:, None]
-        return coef, self.moments.offset - matmul(self.moments.origin + self.basis.shift, coef)
-
-    def as_sum(self) -> _Sum:
-        basis = self.basis._replace(shift=self.basis.shift + self.moments.origin)
-        return _Sum(basis, self.expansion()[0], self.moments.offset)
-
-    def leave_one_out(self, X: Array, Y: Array, weight: Array, intercept: bool) -> Array:
-        """Each row's residual in the fit to all others, on the same centres."""
-        projection = matmul(self.basis.whitener, self.factor)
-        block = eqx.filter_checkpoint(_left_out)
-        constants = self.as_sum(), projection, intercept / self.moments.total
-        return map_blocks(block, constants, stream_rows(), X, Y, weight)
+    def _regression(self, problem: LeastSquares) -> tuple[Regression, int]:
+        kernel, X, Y, weight, alpha, has_intercept = problem
+        basis, count = self.basis(cast(kernel, X.dtype), X, weight)
+        alpha = unless_failed(alpha, (alpha >= 0) & (weight >= 0).all())
+        return Regression.of(basis, X, Y, weight, alpha, has_intercept), count
 
 
-def _left_out(constants: tuple[_Sum, Array, Array], X: Array, Y: Array, weight: Array) -> Array:
-    fit, projection, intercept_leverage = constants
-    residual, values = fit.residuals(X, Y)
-    rest = (1 - weight * ((matmul(values, projection) ** 2).sum(1) + intercept_leverage))[:, None]
-    return unless_failed(residual / rest, (rest > 0) & is_accurate(len(projection) / rest, X.dtype))
-
-
-@eqx.filter_jit
-def _may_be_quick(basis: Basis, alpha: Array, total: Array) -> Array:
-    """Whether the quick sums' jitter is small beside every direction that the fit depends on."""
-    rows_per_centre = total / basis.used.sum()
-    # Directions whose eigenvalue in the centres' matrix is below the second are shrunk away.
-    weakest = jnp.maximum(1 / (basis.whitener**2).sum(1).max(), alpha / rows_per_centre)
-    return quick_jitter(basis, total) < 0.05 * weakest * (alpha + rows_per_centre * weakest)
-
-
-@eqx.filter_jit
-def _regress(basis: Basis, sums: Moments, alpha: Array) -> Regression:
-    matrix = sums.scatter + jnp.diag(jnp.where(basis.used > 0, alpha, 1))
-    V = whitener(matrix)
-    condition = (V * V).sum(1) * jnp.diag(matrix)
-    error = jax.lax.stop_gradient(condition.max()) * jnp.finfo(V.dtype).eps * len(V) ** 0.5
-    return Regression(basis, sums, alpha, V, matmul(V, matmul(V.T, sums.cross)), error)
-
-
-def _approximate_moments(
-    basis: Basis, X: Numbers, Y: Numbers, weight: Numbers, alpha: Array, intercept: bool
-) -> Iterator[Moments]:
-    """Those that may be good enough to precondition a refinement, from the cheapest up."""
-    quick, centres = bool(_may_be_quick(basis, alpha, weight.sum())), len(basis.used)
-    rows = np.flatnonzero(weight)
-    size = round_up(max(_ROWS_PER_CENTRE * centres, len(rows) // 12), 8 * stream_rows())
-    # A kernel value takes about 130 flops, and the extra passes must cost less than the sums.
-    pass_flops = 130 + 2 * X.shape[1] + 4 * Y.shape[1]
-    if len(rows) >= 3 * size and _EXTRA_PASSES * pass_flops <= centres * (2 - quick):
-        sample = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
-        # A sample with far too little of the weight has missed the rows that matter.
-        if (scale := weight.sum() / weight[sample].sum()) < 2 * len(rows) / size:
-            data = X[sample], Y[sample], scale * weight[sample]
-            yield moments(basis, *data, centred=intercept, quick=quick)
-    if quick:
-        yield moments(basis, X, Y, weight, centred=intercept, quick=True)
-
-
-def _refined(
-    fit: Regression, X: Numbers, Y: Numbers, weight: Numbers, intercept: bool
-) -> Regression | None:
-    """Conjugate gradients from an approximate fit, with its factor as the preconditioner.
-
-    The unknowns are the slopes, with the offset as a last row. None if they converge slowly.
-    """
-
-    def descent(x: np.ndarray) -> tuple[Numbers, Numbers]:
-        trial = _moved(fit, x)
-        misfit = streamed(_misfit, trial.as_sum(), X, Y, weight)
-        return on_host(_descent(trial, misfit, intercept))
-
-    x = np.vstack([fit.slopes, fit.moments.offset])
-    (residual, step), direction, before = descent(x), 0 * x, np.inf
-    # The squared size of the fit. The second term counts if a sample missed most of it.
-    size = (x[:-1] * np.asarray(fit.moments.cross)).sum(0) + (residual * step).sum(0)
-    for passes in itertools.count():
-        product = (residual * step).sum(0)
-        error = np.sqrt(np.abs(ratio(product, size))).max()
-        if error <= _REFINED:
-            return _moved(fit, x + step)._replace(error=np.maximum(error, fit.error))
-        if not error <= _SLOWEST_RATE**passes:
-            break
-        direction, before = step + ratio(product, before) * direction, product
-        # Both are linear in x, and each pass finds them afresh, so rounding cannot pile up.
-        ahead, step_ahead = descent(x + direction)
-        length = ratio(product, (direction * (residual - ahead)).sum(0))
-        x = x + length * direction
-        residual, step = residual + length * (ahead - residual), step + length * (step_ahead - step)
-    return None
-
-
-def _moved(fit: Regression, x: Numbers) -> Regression:
-    return fit._replace(slopes=x[:-1], moments=fit.moments._replace(offset=x[-1]))
-
-
-def _misfit(fit: _Sum, X: Array, Y: Array, weight: Array) -> tuple[Array, Array]:
-    # XLA multiplies by one column on one core, and by two on all.
-    targets = Y.shape[1]
-    residual, values = fit._replace(coef=pad_rows(fit.coef.T, max(targets, 2), 0).T).residuals(X, Y)
-    weighted = weight[None] * residual.T
-    return matmul(weighted, values)[:targets], weighted.sum(1)[:targets]
-
-
-@eqx.filter_jit
-def _descent(fit: Regression, misfit: tuple[Array, Array], intercept: bool) -> tuple[Array, Array]:
-    """The residual of the normal equations, and the step that the factor makes of it."""
-    V, of_offset = fit.factor, intercept * misfit[1]
-    of_slopes = matmul(misfit[0], fit.basis.whitener).T - fit.alpha * fit.slopes
-    step = matmul(V, matmul(of_slopes.T, V).T), of_offset / fit.moments.total
-    return jnp.vstack([of_slopes, of_offset]), jnp.vstack(step)
+@staged
+def _terms(fit: Regression, problem: LeastSquares, offset: Array) -> Terms:
+    (coef, intercept), basis = fit.expansion(), fit.basis
+    status = first_status({Status.ILL_CONDITIONED: ~(fit.error <= MAX_ROUNDING_ERROR)})
+    terms = Terms(coef, intercept + offset, Info(status, np.int32(1), fit.error), cancellation=None)
+    return terms.checked(problem, gram_diagonal(basis.kernel, basis.centers), basis.used > 0)

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxkern as jk
 from jaxkern import estimators
-from jaxkern.solvers import exact as solvers
+from jaxkern.solvers import choice
 from tests.oracles import assert_gradient, rbf, ridge_predict, rmse, wave
 
 X, Y = wave(120)
@@ -55,7 +55,7 @@ def test_gaussian_process_by_cg():
 
 
 def test_default_moves_to_cg_when_the_factor_would_not_fit(monkeypatch):
-    monkeypatch.setattr(solvers, "memory_limit", lambda: 5e4)
+    monkeypatch.setattr(choice, "memory_limit", lambda: 5e4)
     fitted = ridge(None).fit(X, Y)
     assert fitted.info.steps > 5
     assert_allclose(fitted.predict(Z), ridge(jk.Cholesky()).fit(X, Y).predict(Z), atol=1e-5)
@@ -183,7 +183,7 @@ def test_cg_steps_in_float32_reach_the_exact_answer(apart, monkeypatch):
 @pytest.mark.parametrize("heaviest", [1, 300, 1e9])
 def test_nystrom_from_a_sample_equals_least_squares(intercept, heaviest, monkeypatch):
     """A sample may miss the few heavy rows, or the only rows on which a target is not zero."""
-    monkeypatch.setattr("jaxkern.solvers.nystrom._EXTRA_PASSES", 0)
+    monkeypatch.setattr("jaxkern.linalg.subspace._EXTRA_PASSES", 0)
     X, y = wave(32_768)
     y = np.c_[y + 3, 0 * y, 1e3 * np.eye(len(X), 4)]
     weight = np.where(np.arange(len(X)) < 40, heaviest, 1.0)

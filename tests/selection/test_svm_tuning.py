@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxkern as jk
 from jaxkern.estimators import SVC, SVR, GradientSearchCV
 from jaxkern.params import replace
-from jaxkern.selection.descent import Trial, leap
+from jaxkern.selection.descent import Trial, follow_valley
 from jaxkern.selection.folds import make_splits
 from jaxkern.selection.validation import Validation
 from tests.oracles import assert_gradient, blobs, rmse, wave
@@ -75,14 +75,14 @@ def test_float32_search_gradient_with_weights(x64):
         assert_allclose(slopes(np.float32, C), slopes(np.float64, C), 0.02, 1e-3)
 
 
-def test_leap_ends_at_a_point_without_a_gradient():
+def test_a_valley_ends_at_a_point_without_a_gradient():
     def evaluate(point):
         trials.append(Trial(point, point[0], lambda: np.where(point < 0, np.nan, 1.0)))
         return trials[-1]
 
     trials, space = [], types.SimpleNamespace(low=-9, high=9, clip=lambda point: point)
     evaluate(np.array([1.5]))
-    leap(evaluate, trials, space, 1e-3)
+    follow_valley(evaluate, trials, space, 1e-3)
     assert [trial.merit for trial in trials] == [1.5, 0.5, -0.5]
 
 

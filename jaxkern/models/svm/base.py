@@ -3,7 +3,8 @@
 import abc
 import operator
 import warnings
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Hashable
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -15,10 +16,13 @@ from jaxtyping import Array
 from jaxkern.inputs import pad_rows, real_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel
-from jaxkern.linalg.products import Subset
-from jaxkern.linalg.tiles import is_slow, stored
+from jaxkern.kernels.programs import is_slow
+from jaxkern.linalg.products import Subset, precomputed
+from jaxkern.linalg.programs import Slopes, added
+from jaxkern.models.held_out import Dataset, Linearised
+from jaxkern.models.interface import Model, Task
 from jaxkern.models.svm.fits import SVMFit
-from jaxkern.params import Tunable, cast, check_values
+from jaxkern.params import cast, check_values
 from jaxkern.qp.batch import (
     Settings,
     Solution,
@@ -27,27 +31,22 @@ from jaxkern.qp.batch import (
     with_derivatives,
 )
 from jaxkern.qp.problem import Dual
+from jaxkern.qp.pullback import DualSlopes, SolvedDuals
+from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import dual_blocks, size_class
+from jaxkern.runtime.lean import scatter_add
 from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace, on_host
-from jaxkern.status import ConvergenceWarning, Info, KernelOverflowError, Status, unless_failed
+from jaxkern.status import (
+    ConvergenceWarning,
+    Info,
+    KernelOverflowError,
+    Status,
+    is_accurate,
+    unless_failed,
+)
 
 
-class Split(NamedTuple):
-    """Training rows, of which those not `used` are padding, and the rows to decide."""
-
-    X: Numbers
-    y: Numbers
-    weight: Numbers
-    used: Numbers
-    queries: Numbers
-
-    @classmethod
-    def of(cls, X: Numbers, y: Numbers, weight: Numbers, train: Numbers, test: Numbers) -> "Split":
-        train, used = real_rows(train, len(X))
-        return cls(X[train], y[train], weight[train], used, X[real_rows(test, len(X))[0]])
-
-
-class SupportVectorMachine(Tunable):
+class SupportVectorMachine(Model):
     """A model that is the solution of one or more duals.
 
     Args:
@@ -61,11 +60,10 @@ class SupportVectorMachine(Tunable):
     max_steps: int | None = eqx.field(default=None, static=True, kw_only=True)
     cache_size: float = eqx.field(default=200, static=True, kw_only=True, converter=float)
 
-    search_rows: ClassVar[int] = 20_000
+    search_rows: ClassVar[float] = 20_000
+    has_kinks: ClassVar[bool] = True
+    skips_padding: ClassVar[bool] = True
     _has_many_free: ClassVar[bool] = False
-
-    # Equinox would build a module for each call of a method, a quarter of a small fit's time.
-    __getattribute__ = object.__getattribute__
 
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
@@ -76,9 +74,12 @@ class SupportVectorMachine(Tunable):
         if not self.cache_size >= 0:
             raise ValueError(f"cache_size must not be negative, but is {self.cache_size}.")
 
-    def layout(self, y: Numbers, fits: Any = (slice(None),)) -> Any:
-        """What fixes the shapes of the duals, for a fit on each of the subsets `fits`."""
-        return None
+    @property
+    def family(self) -> Hashable:
+        return type(self)
+
+    def targets(self, y: Numbers) -> Numbers:
+        return y.reshape(len(y)) if y[0].size == 1 else y
 
     def dual_shape(self, rows: int, layout: Any) -> tuple[int, int]:
         """How many duals there are, and how many variables each has."""
@@ -91,6 +92,10 @@ class SupportVectorMachine(Tunable):
     @abc.abstractmethod
     def _box(self) -> Numbers:
         """The factor between a row's weight and its bound."""
+
+    @abc.abstractmethod
+    def _own_slopes(self, duals: Dual, found: DualSlopes) -> Slopes:
+        """The chain rule through `_duals`."""
 
     @abc.abstractmethod
     def _fitted(self, y: Numbers, support: Numbers, layout: Any, *fields: Any) -> SVMFit:
@@ -119,15 +124,60 @@ class SupportVectorMachine(Tunable):
             raise KernelOverflowError.of(self.kernel, X.dtype)
         return on_host(model._expansion(X, y, duals, solution, layout))
 
-    def solve_folds(
-        self, X: Numbers, y: Numbers, weight: Numbers, trains: Numbers, layout: Any, starts: Any
-    ) -> tuple[list[Solution], list[np.ndarray]]:
-        """The duals of each fold, from the host: on every core, and open to Ctrl-C.
+    def held_out(self, data: Dataset) -> Array:
+        X, y, folds, layout = data.X, data.y, data.folds, data.layout
+        assert folds is not None
+        count, size = self.dual_shape(folds.train.shape[1], layout)
+        kernel, rows = _source(self, self.kernel, X, y, len(folds.train) * count * size**2)
+
+        def decide(split: tuple[Array, Array]) -> Array:
+            (train, used), (test, _) = (real_rows(part, len(X)) for part in split)
+            duals = self._duals(y[train], data.weight[train], used, layout)
+            found = solve_traced(kernel, jnp.asarray(rows)[train], duals, self._settings(X, duals))
+            found = with_derivatives(self.kernel, X[train], duals, found)
+            fitted = self._expansion(X[train], y[train], duals, found, layout)
+            return unless_failed(fitted.evaluate(X[test]), self._is_finished(fitted.info))
+
+        return lax.map(decide, (folds.train, folds.test))
+
+    def linearised_held_out(self, data: Dataset, starts: Any) -> Linearised:
+        """The host solves the folds: from warm starts, on every core, and open to Ctrl-C."""
+        assert data.folds is not None
+        model, X, splits = on_host(self), data.X, data.folds.splits()
+        trains = data.folds.train[: len(splits)]
+        stacks, solutions = model._solve_folds(data, trains, starts)
+        folds = [
+            SolvedDuals(model.kernel, X[train], duals, found, queries=X[test])
+            for (train, test), duals, found in zip(splits, stacks, solutions, strict=True)
+        ]
+        count = len(stacks[0].rows)
+        decisions = np.zeros((*data.folds.test.shape, count), X.dtype)
+        for row, fold in zip(decisions, folds, strict=False):
+            is_sound = model._is_finished(fold.found.info).all()
+            is_sound &= is_accurate(fold.found.cancellation.max(), X.dtype)
+            row[: len(fold.queries)] = fold.decision() if is_sound else np.nan
+
+        def pull(cotangent: np.ndarray) -> Slopes:
+            def of_fold(at: int) -> Slopes:
+                fold, G = folds[at], cotangent.reshape(decisions.shape)[at]
+                found = fold.pull(G[: len(fold.queries)])
+                of_kernel = {f"kernel__{name}": slope for name, slope in found.kernel.items()}
+                return of_kernel | model._own_slopes(fold.duals, found)
+
+            return added(*map(of_fold, range(len(folds))))
+
+        starts = [np.nan_to_num(found.a / model._box()) for found in solutions]
+        return Linearised(decisions[..., 0] if count == 1 else decisions, pull, starts)
+
+    def _solve_folds(
+        self, data: Dataset, trains: np.ndarray, starts: Any
+    ) -> tuple[list[Dual], list[Solution]]:
+        """Each fold's duals and their solutions.
 
         Args:
-            trains: The rows of each fold. Those past the end of X are padding.
-            starts: None, or the second result for a similar model.
+            starts: None, or each fold's variables over the box, for a similar model.
         """
+        X, y, weight, layout = data.X, data.y, data.weight, data.layout
         folds, stacks = [real_rows(train, len(X)) for train in trains], []
         for number, (train, used) in enumerate(folds):
             duals = self._duals(y[train], weight[train], used, layout)
@@ -148,34 +198,12 @@ class SupportVectorMachine(Tunable):
             found = solve_on_host(kernel, rows, joined, settings)
             parts = np.split(np.arange(len(joined.rows)), len(folds))
             solutions = [jax.tree.map(operator.itemgetter(part), found) for part in parts]
-        return solutions, [np.nan_to_num(found.a / self._box()) for found in solutions]
+        return stacks, solutions
 
-    def held_out(self, X: Array, y: Array, weight: Array, folds: Any, layout: Any) -> Array:
-        """Each fold's decision values on its test rows, under a trace.
-
-        Args:
-            folds: Its `train` and `test` rows. Those past the end of X are padding.
-        """
-        count, size = self.dual_shape(folds.train.shape[1], layout)
-        kernel, rows = _source(self, self.kernel, X, y, len(folds.train) * count * size**2)
-
-        def run(split: tuple[Array, Array]) -> Array:
-            fold, (train, _) = Split.of(X, y, weight, *split), real_rows(split[0], len(X))
-            duals = self._duals(fold.y, fold.weight, fold.used, layout)
-            found = solve_traced(kernel, jnp.asarray(rows)[train], duals, self._settings(X, duals))
-            return self.decide(fold, layout, found, True)
-
-        return lax.map(run, (folds.train, folds.test))
-
-    def decide(self, fold: Split, layout: Any, found: Solution, differentiable: bool) -> Array:
-        """The decision values on a fold's queries, from the solutions of its duals."""
-        duals = self._duals(fold.y, fold.weight, fold.used, layout)
-        if differentiable:
-            found = with_derivatives(self.kernel, fold.X, duals, found)
-        fitted = self._expansion(fold.X, fold.y, duals, found, layout)
-        # A loss has no `info` in which to admit an unfinished solve that was not asked for.
+    def _is_finished(self, info: Info) -> Numbers:
+        """A loss has no `info` in which to admit an unfinished solve that was not asked for."""
         worst = Status.OK if self.max_steps is None else Status.STEP_LIMIT
-        return unless_failed(fitted.evaluate(fold.queries), fitted.info.status <= worst.value)
+        return info.status <= worst.value
 
     def _bounds(self, weight: Numbers) -> Numbers:
         """Rounded alike on the host and in a trace, which must agree on who is at a bound."""
@@ -194,14 +222,14 @@ class SupportVectorMachine(Tunable):
             raise ValueError("warm_start is a fit with another number of classes.")
         coef = previous.coef.reshape(len(previous.coef), count) / previous.C * self._box()
         slots = xp.minimum(previous.support, rows)
-        by_row = _scatter_add((rows + 1, count), slots, xp.nan_to_num(coef))
+        by_row = scatter_add((rows + 1, count), slots, xp.nan_to_num(coef))
         guess = by_row[duals.rows, xp.arange(count)[:, None]]
         return duals.started_near(guess.astype(duals.start.dtype))
 
     def _expansion(self, X: Numbers, y: Numbers, duals: Dual, found: Solution, layout: Any) -> Any:
         xp, count = namespace(X, duals, found), len(duals.rows)
         info = Info(found.info.status.max(), found.info.steps.sum(), found.info.gap.max())
-        is_support = _scatter_add((len(X),), duals.rows, found.matters.astype(np.int32)) > 0
+        is_support = scatter_add((len(X),), duals.rows, found.matters.astype(np.int32)) > 0
         support: Numbers
         size: Numbers
         if xp is np:
@@ -210,7 +238,7 @@ class SupportVectorMachine(Tunable):
             support, size = Subset.where(is_support)
         # Other rows add their zeros to a neighbour's slot. One exists even with no support vectors.
         slots = xp.maximum(is_support.cumsum() - 1, 0)[duals.rows], xp.arange(count)[:, None]
-        coef = _scatter_add((max(len(support), 1), count), slots, found.a)[: len(support)]
+        coef = scatter_add((max(len(support), 1), count), slots, found.a)[: len(support)]
         centers, intercept = xp.asarray(X)[support], found.intercept
         if xp is jnp:
             coef, intercept = (unless_failed(part, info.is_usable) for part in (coef, intercept))
@@ -250,19 +278,12 @@ def _source(
         return kernel, X
     # Duals list their rows by class, so in that order lookups are nearly contiguous.
     xp, keys = namespace(X, y), y.reshape(len(X), -1)[:, 0]
-    order = xp.argsort(keys if hasattr(model, "strata") else 0 * keys, stable=True)
-    kernel = stored(kernel, pad_rows(xp.asarray(X)[order], size_class(len(X))))
+    order = xp.argsort(keys * (model.task is Task.CLASSIFICATION), stable=True)
+    kernel = precomputed(kernel, pad_rows(xp.asarray(X)[order], size_class(len(X))))
     return kernel, xp.argsort(order).astype(X.dtype)[:, None]
 
 
-def _scatter_add(shape: tuple[int, ...], index: Any, values: Numbers) -> Numbers:
-    if namespace(index, values) is jnp:
-        return jnp.zeros(shape, values.dtype).at[index].add(values)
-    np.add.at(total := np.zeros(shape, values.dtype), index, values)
-    return total
-
-
-@eqx.filter_jit
+@compiled
 def _fit_traced(
     model: SupportVectorMachine,
     X: Array,

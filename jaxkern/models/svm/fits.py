@@ -10,8 +10,9 @@ from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import leading_product
 from jaxkern.models.expansion import Expansion, kernel_sum
-from jaxkern.models.svm.pairs import pairs_of, votes
+from jaxkern.models.labels import pairs_of, votes
 from jaxkern.params import cast
+from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import round_up
 from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.status import is_accurate, unless_failed
@@ -50,7 +51,7 @@ class SVMFit(Expansion):
         return _evaluate_support(self, in_one_dtype(self.centers, X)[1])
 
 
-@eqx.filter_jit
+@compiled
 def _evaluate_support(fit: SVMFit, X: Array) -> Array:
     """The expansion, at a cost that follows the traced number of support vectors."""
     height, width = -(-len(X) // -(-len(X) // 1024)), min(len(fit.centers), 256)

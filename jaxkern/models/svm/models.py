@@ -8,12 +8,16 @@ import numpy as np
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_dataset, as_rows, as_targets, as_weights, in_one_dtype, pad_rows
 from jaxkern.kernels.base import scalar, typical_value
+from jaxkern.linalg.programs import Slopes
+from jaxkern.models.interface import Task
+from jaxkern.models.labels import codes, require_two_classes
+from jaxkern.models.losses import MarginLoss
 from jaxkern.models.svm.base import SupportVectorMachine
 from jaxkern.models.svm.fits import ClassifierFit, OneClassFit, SVMFit
-from jaxkern.models.svm.margin_loss import MarginLoss
-from jaxkern.models.svm.pairs import Classes, codes, require_two_classes
+from jaxkern.models.svm.pairs import Classes
 from jaxkern.params import Range, positive, require_positive
 from jaxkern.qp.problem import Dual
+from jaxkern.qp.pullback import DualSlopes
 from jaxkern.runtime.hardware import dual_blocks
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
 from jaxkern.status import unless_failed
@@ -32,6 +36,8 @@ class SVMClassifier(SupportVectorMachine):
 
     C: Numbers = positive(default=1.0)
     n_classes: int | None = eqx.field(default=None, static=True)
+
+    task: ClassVar[Task] = Task.CLASSIFICATION
 
     def __check_init__(self) -> None:
         require_positive("C", self.C)
@@ -59,18 +65,14 @@ class SVMClassifier(SupportVectorMachine):
             require_two_classes(y, weight)
         return self._fit(rows, y, weight, warm_start, progress).with_columns_of(X)
 
-    def layout(self, y: Numbers, fits: Any = (slice(None),)) -> Classes:
-        return Classes.of(_vector(y), self.n_classes, fits)
+    def layout(self, y: Numbers, trains: Any = (slice(None),)) -> Classes:
+        return Classes.of(_vector(y), self.n_classes, trains)
 
     def dual_shape(self, rows: int, layout: Classes) -> tuple[int, int]:
         return layout.number * (layout.number - 1) // 2, layout.pair_rows
 
     def default_loss(self, layout: Classes) -> MarginLoss:
-        return MarginLoss(layout.number)
-
-    def strata(self, y: Numbers) -> Numbers:
-        """The classes, of which each fold and subsample should get an equal share."""
-        return codes(_vector(y))
+        return MarginLoss(pairs_among=layout.number)
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         unit = 1 / (weight * typical_value(self.kernel, X))
@@ -88,6 +90,9 @@ class SVMClassifier(SupportVectorMachine):
             is_signed = (layout.number == 2) & (abs(y) == 1).all()
             bound = unless_failed(bound, is_signed | ((y == codes(y)) & (y < layout.number)).all())
         return layout.duals(labels, bound)
+
+    def _own_slopes(self, duals: Dual, found: DualSlopes) -> Slopes:
+        return {"C": found.log_box / self.C}
 
     def _fitted(self, y: Numbers, support: Numbers, layout: Classes, *fields: Any) -> ClassifierFit:
         xp = namespace(y, support)
@@ -142,6 +147,9 @@ class SVMRegressor(SupportVectorMachine):
         bound, y = used * self._bounds(weight), _vector(y)
         return _single(y, -bound, bound, scalar("epsilon", self.epsilon), 0 * bound)
 
+    def _own_slopes(self, duals: Dual, found: DualSlopes) -> Slopes:
+        return {"C": found.log_box / self.C, "epsilon": np.asarray(found.epsilon)}
+
     def _fitted(self, y: Numbers, support: Numbers, layout: None, *fields: Any) -> SVMFit:
         return SVMFit(*fields)
 
@@ -186,6 +194,9 @@ class OneClass(SupportVectorMachine):
         is_last = xp.arange(len(bound)) == (filled < total).sum()
         start = xp.where(filled < total, bound, xp.where(is_last, total - (filled - bound), 0))
         return _single(0 * bound, 0 * bound, bound, 0.0, start)
+
+    def _own_slopes(self, duals: Dual, found: DualSlopes) -> Slopes:
+        return {"nu": found.total.sum() * duals.high.sum()}
 
     def _fitted(self, y: Numbers, support: Numbers, layout: None, *fields: Any) -> OneClassFit:
         return OneClassFit(*fields)

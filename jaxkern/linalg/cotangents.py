@@ -1,0 +1,37 @@
+"""The derivative of an objective on the host, from its cotangent for ``K + diag(noise)``."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxkern.kernels import Kernel
+from jaxkern.linalg.programs import Slopes, outer, pullback
+
+
+class SystemSlopes(NamedTuple):
+    """An objective's derivatives in the kernel's hyperparameters, each noise and each target."""
+
+    kernel: Slopes
+    noise: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def of(
+        cls, kernel: Kernel, X: np.ndarray, W: np.ndarray, targets: np.ndarray
+    ) -> "SystemSlopes":
+        """From the lower triangle of a symmetric cotangent W."""
+        slopes = pullback(kernel, X, None, lambda rows, columns: W[rows, columns])
+        return cls(slopes, W.diagonal().copy(), targets)
+
+    @classmethod
+    def of_product(
+        cls, kernel: Kernel, X: np.ndarray, left: np.ndarray, right: np.ndarray, targets: np.ndarray
+    ) -> "SystemSlopes":
+        """From the cotangent ``left rightᵀ``."""
+        symmetrised = outer(np.hstack([left, right]) / 2, np.hstack([right, left]))
+        return cls(pullback(kernel, X, None, symmetrised), (left * right).sum(1), targets)
+
+
+Pullback: TypeAlias = Callable[[np.ndarray], SystemSlopes]
+"""From the cotangent of a result. It reuses the result's memory, and so may be called only once."""

@@ -1,0 +1,122 @@
+"""Dense algebra for algorithms that are written once: SciPy's on the host, and otherwise JAX's.
+
+On both, an input that has no result gives NaN, and no error.
+"""
+
+from typing import Protocol
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxkern.linalg import cholesky, lapack
+from jaxkern.linalg.tiles import positions, untile
+from jaxkern.runtime import precision
+from jaxkern.runtime.backend import is_on_host
+from jaxkern.runtime.hardware import unbatched
+from jaxkern.runtime.precision import Numbers
+
+
+class Triangular(Protocol):
+    """A Cholesky factor L. Either kind serves on the host and in a trace, without derivatives."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    def pivots(self) -> Float[Array, " n"]:
+        """The squares of L's diagonal."""
+
+    def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+        """``(L Lᵀ)⁻¹ B``."""
+
+    def squared_norms(self, B: Float[Array, "q n"]) -> Float[Array, " q"]:
+        """``‖L⁻¹ b‖²`` for each row b, in half the work of a solve."""
+
+    def whole(self) -> np.ndarray:
+        """A concrete L as one matrix."""
+
+
+def matmul(A: Numbers, B: Numbers) -> Numbers:
+    return lapack.matmul(A, B) if is_on_host() else precision.matmul(A, B)
+
+
+def divide(B: Float[Array, "q m"], L: Float[Array, "m m"], transposed: bool) -> Numbers:
+    """``B L⁻¹``, or if `transposed` ``B L⁻ᵀ``, for a lower triangular L."""
+    if is_on_host():
+        return lapack.divide(B, L, transposed)  # type: ignore[arg-type]
+    # Under `vmap` one L divides all rows at once, so no batched LAPACK call arises.
+    return lax.linalg.triangular_solve(L.T, B.T, left_side=True, transpose_a=transposed).T
+
+
+def lower_times(L: Float[Array, "m m"], B: Float[Array, "m n"]) -> Numbers:
+    """``L B``, for a lower triangular L."""
+    return lapack.lower_times(L, B) if is_on_host() else precision.matmul(L, B)  # type: ignore[arg-type]
+
+
+def strip_count(rows: int) -> int:
+    """Into how many strips to cut a matrix, so that `scatter_tiles` can skip half of the work."""
+    return 1 if is_on_host() or rows <= 512 else 8
+
+
+def scatter_tiles(strips: list[Numbers], weight: Float[Array, " n"]) -> list[Numbers]:
+    """The lower part of ``A diag(weight) Aᵀ``, from strips of the rows of A."""
+    if is_on_host():
+        [A] = strips
+        lower = np.zeros((len(A), len(A)), A.dtype)
+        lapack.add_square(lower, 1, A * np.sqrt(weight))
+        return [lower]
+    weighted, pairs = [strip * weight[None] for strip in strips], positions(len(strips))
+    return [matmul(strips[i], weighted[j].T) for i, j in zip(*pairs, strict=True)]
+
+
+def assembled(tiles: list[Numbers]) -> Numbers:
+    """The symmetric matrix of which `scatter_tiles` gave a part."""
+    return lapack.mirror(tiles[0]) if is_on_host() else untile(jnp.stack(tiles))
+
+
+def whitener(matrix: Float[Array, "m m"]) -> Numbers:
+    """The upper triangular W with ``Wᵀ matrix W = I``. The size must be a `working_size`."""
+    return small_whitener(matrix) if is_on_host() else cholesky.whitener(matrix)
+
+
+def small_whitener(matrix: Float[Array, "m m"]) -> Numbers:
+    """As `whitener`, for a matrix of any size that needs no tiles."""
+    if is_on_host():
+        return lapack.invert(lapack.factorise(np.array(matrix, order="C"))).T
+    return cholesky.inverse_factor(matrix)
+
+
+def eigh(matrix: Float[Array, "m m"]) -> tuple[Numbers, Numbers]:
+    """The eigenvalues of a symmetric matrix in descending order, and their vectors."""
+    if not is_on_host():
+        values, vectors = unbatched(lambda matrix: tuple(jnp.linalg.eigh(matrix)))(matrix)
+    elif np.isfinite(matrix).all():
+        values, vectors = scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+    else:
+        values, vectors = np.full_like(matrix[0], np.nan), np.full_like(matrix, np.nan)
+    return values[::-1], vectors[:, ::-1]
+
+
+def orthonormal(columns: Float[Array, "n k"]) -> Numbers:
+    """Q, where ``columns = Q R``."""
+    if is_on_host():
+        return scipy.linalg.qr(columns, mode="economic", check_finite=False)[0]
+    return unbatched(lambda columns: jnp.linalg.qr(columns)[0])(columns)
+
+
+def orthonormaliser(columns: Float[Array, "n k"]) -> Numbers:
+    """``R⁻¹``, where ``columns = Q R``."""
+    if is_on_host():
+        R = scipy.linalg.qr(columns, mode="raw", check_finite=False)[1]
+        return lapack.invert(R.T.copy()).T
+
+    def inverse(columns: Array) -> Array:
+        R = jnp.linalg.qr(columns, mode="r")
+        return lax.linalg.triangular_solve(R, jnp.eye(len(R), dtype=R.dtype), left_side=True)
+
+    return unbatched(inverse)(columns)

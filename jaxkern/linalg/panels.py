@@ -1,0 +1,117 @@
+"""A symmetric matrix on the host, as the block columns of its lower triangle, and its factor.
+
+That takes half the memory, keeps LAPACK's 32-bit indices in range, and lets Ctrl-C in.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.kernels import Kernel
+from jaxkern.kernels.programs import each_tile, side_for
+from jaxkern.linalg import lapack
+from jaxkern.linalg.dense import divide, matmul
+from jaxkern.runtime.backend import xp
+from jaxkern.runtime.precision import Numbers
+
+
+class Panels(NamedTuple):
+    """Each panel runs from a whole square on the diagonal down to the last row."""
+
+    panels: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: np.ndarray, dtype: Any, scale: float = 1) -> "Panels":
+        """Of ``scale kernel(X)``."""
+        width, starts = side_for(kernel, X), range(0, len(X), side_for(kernel, X))
+        panels = [np.empty((len(X) - at, min(width, len(X) - at)), dtype) for at in starts]
+
+        def store(rows: slice, columns: slice, values: np.ndarray) -> None:
+            target = panels[columns.start // width][rows.start - columns.start :]
+            with np.errstate(all="ignore"):
+                np.multiply(values, scale, out=target[: len(values)])
+
+        each_tile(store, kernel, X)
+        return cls(tuple(panels))
+
+    def scaled(self, scale: float, dtype: Any) -> "Panels":
+        copies = (np.multiply(one, scale, out=np.empty(one.shape, dtype)) for one in self.panels)
+        return Panels(tuple(copies))
+
+    def plus(self, constant: float) -> "Panels":
+        """Add a constant to every entry, in place."""
+        for panel in self.panels:
+            panel += constant
+        return self
+
+    def times(self, V: np.ndarray) -> np.ndarray:
+        V = np.ascontiguousarray(V)
+        total = np.zeros_like(V)
+        for panel in self.panels:
+            start, width = len(V) - len(panel), panel.shape[1]
+            own, below = slice(start, start + width), slice(start + width, None)
+            total[start:] += lapack.matmul(panel, V[own])
+            total[own] += lapack.matmul(panel[width:].T, V[below])
+        return total
+
+    def factorised(self, noise: np.ndarray) -> "PanelFactor":
+        """The factor of the matrix plus ``diag(noise)``, which takes over its memory."""
+        diagonal = np.concatenate([panel.diagonal() for panel in self.panels])
+        self.plus(lapack.underflow_guard(diagonal + noise))
+        pairs = [np.split(panel, [panel.shape[1]]) for panel in self.panels]
+        for number, (top, below) in enumerate(pairs):
+            start = len(noise) - len(top) - len(below)
+            np.fill_diagonal(top, top.diagonal() + noise[start : start + len(top)])
+            lapack.factorise(top)
+            if len(below):
+                lapack.divide(below, top, transposed=True, overwrite=True)
+            for next_top, next_below in pairs[number + 1 :]:
+                beside, below = below[: len(next_top)], below[len(next_top) :]
+                lapack.add_square(next_top, -1, beside)
+                lapack.add_product(next_below, -1, below, beside)
+        return PanelFactor(*zip(*pairs, strict=True))
+
+
+class PanelFactor(NamedTuple):
+    """A `Triangular`: its squares on the diagonal, and the rectangle below each."""
+
+    tops: tuple[Numbers, ...]
+    belows: tuple[Numbers, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.tops[0].dtype  # type: ignore[no-any-return]
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.tops))
+
+    def pivots(self) -> Float[Array, " n"]:
+        return xp.concatenate([top.diagonal() for top in self.tops]) ** 2  # type: ignore[no-any-return]
+
+    def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
+        solved = xp.zeros((B.shape[1], 0), B.dtype)
+        for part, top, below in reversed([*zip(self._forward(B.T), *self, strict=True)]):
+            own = divide(part - matmul(solved, below), top, transposed=False)
+            solved = xp.concatenate([own, solved], axis=1)
+        return solved.T  # type: ignore[no-any-return]
+
+    def squared_norms(self, B: Float[Array, "q n"]) -> Float[Array, " q"]:
+        return sum((part * part).sum(1) for part in self._forward(B))  # type: ignore[no-any-return]
+
+    def whole(self) -> np.ndarray:
+        L = np.zeros((self.rows, self.rows), self.dtype)
+        edges = itertools.pairwise(np.cumsum([0, *map(len, self.tops)]))
+        for (start, stop), top, below in zip(edges, *self, strict=True):
+            L[start:, start:stop] = np.vstack([top, below])
+        return L
+
+    def _forward(self, B: Float[Array, "q n"]) -> list[Array]:
+        """``B L⁻ᵀ``, in a part for each panel."""
+        parts = []
+        for top, below in zip(*self, strict=True):
+            parts.append(divide(B[:, : len(top)], top, transposed=True))
+            B = B[:, len(top) :] - matmul(parts[-1], below.T)
+        return parts

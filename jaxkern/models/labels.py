@@ -1,0 +1,59 @@
+"""Class labels, the pairs that they form, and voting."""
+
+import functools
+
+import numpy as np
+
+from jaxkern.runtime.precision import Numbers, namespace
+
+
+def count_classes(y: np.ndarray, number: int | None = None) -> int:
+    """How many classes there are, for labels that must be 0 to k - 1, or ±1."""
+    labels = np.unique(y)
+    require_two_classes(y, np.ones(len(y)))
+    is_signed = np.array_equal(labels, [-1, 1])
+    number = number or (2 if is_signed else int(labels[-1]) + 1)
+    are_codes = labels[0] >= 0 and labels[-1] < number and (labels % 1 == 0).all()
+    if not (are_codes or (is_signed and number == 2)):
+        raise ValueError(
+            f"y must hold the labels 0 to n_classes - 1, or ±1, not {labels[:6]}. "
+            "jaxkern.estimators.SVC takes any labels."
+        )
+    return number
+
+
+def require_two_classes(y: np.ndarray, weight: np.ndarray) -> None:
+    if (y[weight > 0] == y[weight.argmax()]).all():
+        raise ValueError("y has only one class with positive sample_weight, and needs two.")
+
+
+def codes(y: Numbers) -> Numbers:
+    """Labels as the integers 0 to k - 1."""
+    return namespace(y).maximum(y, 0).astype(np.int32)
+
+
+@functools.lru_cache(maxsize=8)
+def sides(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, the class of its positive and of its negative values, as in scikit-learn."""
+    # JAX would remember how it narrowed a cached 64-bit array, and reuse that under x64.
+    first, second = np.array(np.triu_indices(classes, 1), np.int32)
+    return (second, first) if classes == 2 else (first, second)
+
+
+@functools.lru_cache(maxsize=8)
+def pairs_of(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each class, the pairs that it is in, in the order of its rivals, and its sign there."""
+    plus, minus = sides(classes)
+    pair, sign = np.zeros((2, classes, classes), np.int32)
+    pair[plus, minus] = pair[minus, plus] = np.arange(len(plus))
+    sign[plus, minus], sign[minus, plus] = 1, -1
+    is_rival = ~np.eye(classes, dtype=bool)
+    return pair[is_rival].reshape(classes, -1), sign[is_rival].reshape(classes, -1)
+
+
+def votes(decision: Numbers, classes: int) -> Numbers:
+    """How many of its pairs each class wins on each row. A value of zero goes to the later."""
+    pair, sign = pairs_of(classes)
+    decision = decision.reshape(len(decision), -1)
+    is_positive = decision >= 0 if classes == 2 else decision > 0
+    return (is_positive.T[pair] == (sign > 0)[..., None]).sum(1, dtype=np.int32).T

@@ -1,0 +1,120 @@
+"""What ridge and Gaussian processes share: their means solve one least-squares problem."""
+
+import abc
+from typing import Any, ClassVar
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern.inputs import pad_rows
+from jaxkern.kernels import Kernel
+from jaxkern.linalg.cotangents import Pullback, SystemSlopes
+from jaxkern.linalg.leave_one_out import linearised_residuals
+from jaxkern.linalg.programs import Slopes, added
+from jaxkern.models.held_out import Dataset, Folds, Linearised
+from jaxkern.models.interface import Model
+from jaxkern.params import cast
+from jaxkern.runtime.backend import is_on_host, xp
+from jaxkern.runtime.precision import Numbers
+from jaxkern.solvers import Cholesky, Solver, solver_for
+from jaxkern.solvers.base import require_held_out_memory
+from jaxkern.solvers.held_out import FEW_FOLDS, from_one_inverse, from_refits
+from jaxkern.solvers.least_squares import LeastSquares
+
+
+class LinearSmoother(Model):
+    """A model whose predictions are linear in y, so that held-out ones have a closed form."""
+
+    kernel: Kernel
+    solver: eqx.AbstractVar[Any]
+
+    has_leave_one_out: ClassVar[bool] = True
+    _is_standard: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # The closed forms must not bypass a subclass's own `fit`.
+        if "fit" in vars(cls) and LinearSmoother not in cls.__bases__:
+            cls._is_standard = False
+
+    @abc.abstractmethod
+    def problem(self, X: Numbers, y: Numbers, weight: Numbers) -> LeastSquares:
+        """What a fit to these checked rows solves."""
+
+    @abc.abstractmethod
+    def _own_slopes(self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray) -> Slopes:
+        """The chain rule through `problem`, from the slopes of each row's alpha and targets."""
+
+    @property
+    def search_rows(self) -> float:  # type: ignore[override]
+        return self._solver.search_rows
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the held-out losses may hold n × n matrices."""
+        return self._solver.is_dense
+
+    def require_columns(self, X: Any) -> None:
+        self._solver.require_columns(X)
+
+    def held_out(self, data: Dataset) -> Array:
+        if data.folds is not None and not self._inverts(data.folds, data.X):
+            return super().held_out(data)
+        problem, _ = self.problem(data.X, data.y, data.weight).centred()
+        if data.folds is None:
+            return _predictions(data, self._leave_one_out(problem)[None])
+        return _predictions(data, from_one_inverse(problem, data.folds.test)[0])
+
+    def linearised_held_out(self, data: Dataset, starts: Any) -> Linearised | None:
+        if not self._has_pullback(data):
+            return None
+        model = cast(self, data.X.dtype)
+        problem, _ = model.problem(*data.unpadded()).centred()
+        residuals, pull = model._linearised_residuals(problem, data)
+
+        def pull_predictions(cotangent: np.ndarray) -> Slopes:
+            return model._slopes(problem, pull(-cotangent.reshape(residuals.shape)))
+
+        return Linearised(_predictions(data, residuals), pull_predictions, is_bulky=True)
+
+    @property
+    def _solver(self) -> Solver:
+        return Cholesky() if self.solver is None else self.solver  # type: ignore[no-any-return]
+
+    def _has_pullback(self, data: Dataset) -> bool:
+        return is_on_host() and self._is_standard and self._solver.is_exact
+
+    def _inverts(self, folds: Folds, X: Numbers) -> bool:
+        """Whether all folds come from one inverse."""
+        is_many = len(folds.test) > FEW_FOLDS
+        return is_many and folds.complementary and self.is_dense and self._is_standard
+
+    def _leave_one_out(self, problem: LeastSquares) -> Array:
+        return self._solver.leave_one_out(problem)
+
+    def _linearised_residuals(
+        self, problem: LeastSquares, data: Dataset
+    ) -> tuple[np.ndarray, Pullback]:
+        folds, X = data.folds, problem.X
+        if folds is None:
+            require_held_out_memory(X)
+            system, Y = problem.system(), problem.Y
+            residuals, pull = linearised_residuals(system, Y, problem.has_intercept, data.sketch)
+            return pad_rows(residuals, len(data.X))[None], lambda G: pull(G[0, : len(X)])
+        if self._inverts(folds, X):
+            return from_one_inverse(problem, folds.test)  # type: ignore[return-value]
+        solver = solver_for(self.solver, X[: folds.train.shape[1]])
+        return from_refits(problem, solver, folds.splits(), folds.test.shape[1])  # type: ignore[return-value]
+
+    def _slopes(self, problem: LeastSquares, found: SystemSlopes) -> Slopes:
+        # A row's noise is alpha over its weight, but at weight zero it levels off.
+        of_alpha = np.where(problem.weight > 0, found.noise / problem.weight, 0)
+        of_kernel = {f"kernel__{name}": slope for name, slope in found.kernel.items()}
+        return added(of_kernel, self._own_slopes(problem, of_alpha, found.targets))
+
+
+def _predictions(data: Dataset, residuals: Numbers) -> Numbers:
+    """The tested targets less their residuals, in the shape of y."""
+    y = data.y[None] if data.folds is None else xp.take(data.y, data.folds.test, 0, mode="clip")
+    return y - residuals.reshape(y.shape)
