@@ -117,9 +117,14 @@ def pad_rows(array: Numbers, rows: int, fill: float | None = None) -> Numbers:
     """Extend to `rows` with `fill`, or with the last row, which is valid under any kernel."""
     if len(array) == rows:
         return array
-    xp = namespace(array)
-    extra = array[-1:] if fill is None else xp.asarray(fill, array.dtype)
-    return xp.concatenate([array, xp.broadcast_to(extra, (rows - len(array), *array.shape[1:]))])
+    if isinstance(array, jax.core.Tracer):
+        extra = array[-1:] if fill is None else jnp.asarray(fill, array.dtype)
+        shape = rows - len(array), *array.shape[1:]
+        return jnp.concatenate([array, jnp.broadcast_to(extra, shape)])
+    padded = np.empty((rows, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    padded[len(array) :] = padded[len(array) - 1] if fill is None else fill
+    return padded
 
 
 def real_rows(rows: Numbers, count: int) -> tuple[Numbers, Numbers]:

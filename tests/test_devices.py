@@ -112,9 +112,7 @@ PROGRAMS = {
 def test_lowers_for_accelerators_with_products_in_full_precision(model, function, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # Chooses their block sizes.
     program = jax.jit(
-        lambda X, y: eqx.filter_value_and_grad(function)(
-            jk.params.cast(model, X.dtype), X, y
-        )
+        lambda X, y: eqx.filter_value_and_grad(function)(jk.params.cast(model, X.dtype), X, y)
     )
     shapes = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(300, 5), (300,)])
     text = jax.export.export(program, platforms=["cuda", "tpu"])(*shapes).mlir_module()

@@ -37,6 +37,12 @@ def on_cores(function: Callable[[S], T], items: Sequence[S]) -> list[T]:
     )
 
 
+def shared_blocks(X: np.ndarray, size: int, is_reused: bool) -> list[tuple[slice, Any]]:
+    """`blocks`, which go to the device only once if that saves copying wide rows again."""
+    found = blocks(X, size)
+    return on_device(found) if is_reused and is_wide(X.shape[1]) else found
+
+
 def map_tiles(
     function: Callable[[slice, slice, Array, Array], T],
     X: np.ndarray,
@@ -44,8 +50,8 @@ def map_tiles(
     side: int,
 ) -> list[T]:
     """`function(rows, columns, x, z)` for each tile, or with no Z for the lower ones."""
-    left = blocks(X, side)
-    right = left if Z is None else blocks(Z, side)
+    left = shared_blocks(X, side, len(X if Z is None else Z) > side)
+    right = left if Z is None else shared_blocks(Z, side, len(X) > side)
     pairs = [(x, z) for x in left for z in right if Z is not None or z[0].start <= x[0].start]
     return on_cores(lambda pair: function(pair[0][0], pair[1][0], pair[0][1], pair[1][1]), pairs)
 

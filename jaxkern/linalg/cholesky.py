@@ -126,9 +126,8 @@ class TileFactor(NamedTuple):
         return solve(self.tiles, B)
 
     @program
-    def squared_norms(self, B: Float[Array, "q n"]) -> Float[Array, " q"]:
-        parts = B.reshape(len(B), per_side(self.tiles), -1).transpose(1, 0, 2)
-        return (forward(self.tiles, parts) ** 2).sum(2).sum(0)
+    def squared_norms(self, B: Float[Array, "n q"]) -> Float[Array, " q"]:
+        return (forward(self.tiles, split(B, self.tiles).mT) ** 2).sum(2).sum(0)
 
     def whole(self) -> np.ndarray:
         count, width = per_side(self.tiles), self.tiles.shape[1]

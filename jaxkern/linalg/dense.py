@@ -34,8 +34,8 @@ class Triangular(Protocol):
     def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         """``(L Lᵀ)⁻¹ B``."""
 
-    def squared_norms(self, B: Float[Array, "q n"]) -> Float[Array, " q"]:
-        """``‖L⁻¹ b‖²`` for each row b, in half the work of a solve."""
+    def squared_norms(self, B: Float[Array, "n q"]) -> Float[Array, " q"]:
+        """``‖L⁻¹ b‖²`` for each column b, in half the work of a solve. It may overwrite B."""
 
     def whole(self) -> np.ndarray:
         """A concrete L as one matrix."""
@@ -45,12 +45,20 @@ def matmul(A: Numbers, B: Numbers) -> Numbers:
     return lapack.matmul(A, B) if is_on_host() else precision.matmul(A, B)
 
 
-def divide(B: Float[Array, "q m"], L: Float[Array, "m m"], transposed: bool) -> Numbers:
-    """``B L⁻¹``, or if `transposed` ``B L⁻ᵀ``, for a lower triangular L."""
+def solve_lower(L: Float[Array, "m m"], B: Float[Array, "m t"], transposed: bool) -> Numbers:
+    """``L⁻¹ B``, or if `transposed` ``L⁻ᵀ B``. The host may overwrite B."""
     if is_on_host():
-        return lapack.divide(B, L, transposed)  # type: ignore[arg-type]
-    # Under `vmap` one L divides all rows at once, so no batched LAPACK call arises.
-    return lax.linalg.triangular_solve(L.T, B.T, left_side=True, transpose_a=transposed).T
+        return lapack.solve_lower(L, B, transposed)  # type: ignore[arg-type]
+    # Under `vmap` one L serves all columns at once, so no batched LAPACK call arises.
+    return lax.linalg.triangular_solve(L.T, B, left_side=True, transpose_a=not transposed)
+
+
+def less_product(C: Numbers, A: Numbers, B: Numbers) -> Numbers:
+    """``C - A B``. The host overwrites C."""
+    if not is_on_host():
+        return C - matmul(A, B)
+    lapack.add_product(C, -1, A, B)
+    return C
 
 
 def lower_times(L: Float[Array, "m m"], B: Float[Array, "m n"]) -> Numbers:
@@ -68,7 +76,10 @@ def scatter_tiles(strips: list[Numbers], weight: Float[Array, " n"]) -> list[Num
     if is_on_host():
         [A] = strips
         lower = np.zeros((len(A), len(A)), A.dtype)
-        lapack.add_square(lower, 1, A * np.sqrt(weight))
+        if weight.min() == weight.max():
+            lapack.add_square(lower, weight[0], A)
+        else:
+            lapack.add_square(lower, 1, A * np.sqrt(weight))
         return [lower]
     weighted, pairs = [strip * weight[None] for strip in strips], positions(len(strips))
     return [matmul(strips[i], weighted[j].T) for i, j in zip(*pairs, strict=True)]

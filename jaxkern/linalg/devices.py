@@ -24,6 +24,9 @@ from jaxkern.runtime.hardware import round_up
 
 T = TypeVar("T")
 
+HOST_BLOCKS = 2
+"""The host sums this many blocks in one term, since each term may be a large matrix."""
+
 
 def _axes() -> tuple[str, ...]:
     """None inside a `shard_map`, which has divided the work already."""
@@ -58,8 +61,7 @@ def map_blocks(function: Callable[..., Array], constants: Any, size: int, *array
 def sum_blocks(function: Callable[..., T], constants: Any, size: int, *arrays: Array) -> T:
     """The sum of `function(constants, *block)` over blocks. The last array is padded with zeros."""
     if is_on_host():
-        # Each term is a large matrix, and longer blocks have fewer to add up.
-        terms = (function(constants, *block) for block in _slices(2 * size, arrays))
+        terms = (function(constants, *block) for block in _slices(HOST_BLOCKS * size, arrays))
         return functools.reduce(lambda *both: jax.tree.map(operator.iadd, *both), terms)
 
     def share(number: Any, constants: Any, blocks: list[Array]) -> T:

@@ -24,6 +24,12 @@ def _for_fortran(A: np.ndarray) -> tuple[np.ndarray, bool]:
     return (A, False) if A.flags.f_contiguous else (A.T, True)
 
 
+def _writable(C: np.ndarray) -> np.ndarray:
+    """C as Fortran sees it. SciPy would silently write into a copy of any other layout."""
+    assert C.flags.c_contiguous and C.flags.writeable
+    return C.T
+
+
 def matmul(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     if max(A.ndim, B.ndim) > 2 or not (A.size and B.size):
         return np.asarray(A @ B)
@@ -41,21 +47,27 @@ def matmul(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 
 
 def add_product(C: np.ndarray, scale: float, A: np.ndarray, B: np.ndarray) -> None:
-    """``C += scale A Bᵀ``."""
-    if C.size:
-        _routine("gemm", C.dtype)(scale, B.T, A.T, 1, C.T, trans_a=True, overwrite_c=True)
+    """``C += scale A B``."""
+    if C.shape[1] == 1:
+        C += scale * matmul(A, B)
+    elif A.size:
+        (b, flips_b), (a, flips_a) = _for_fortran(B.T), _for_fortran(A.T)
+        multiply = _routine("gemm", C.dtype)
+        multiply(scale, b, a, 1, _writable(C), trans_a=flips_b, trans_b=flips_a, overwrite_c=True)
 
 
 def add_square(C: np.ndarray, scale: float, A: np.ndarray, kept: float = 1) -> None:
     """``C = kept C + scale A Aᵀ``, in the triangle."""
     if A.size:
         a, is_transposed = _for_fortran(A)
-        _routine("syrk", C.dtype)(scale, a, kept, C.T, trans=is_transposed, overwrite_c=True)
+        _routine("syrk", C.dtype)(
+            scale, a, kept, _writable(C), trans=is_transposed, overwrite_c=True
+        )
 
 
 def add_symmetrised(C: np.ndarray, scale: float, A: np.ndarray, B: np.ndarray) -> None:
     """``C += scale (A Bᵀ + B Aᵀ) / 2``, in the triangle."""
-    _routine("syr2k", C.dtype)(scale / 2, A.T, B.T, 1, C.T, trans=True, overwrite_c=True)
+    _routine("syr2k", C.dtype)(scale / 2, A.T, B.T, 1, _writable(C), trans=True, overwrite_c=True)
 
 
 def underflow_guard(diagonal: np.ndarray) -> float:
@@ -68,7 +80,7 @@ def underflow_guard(diagonal: np.ndarray) -> float:
 
 def factorise(A: np.ndarray) -> np.ndarray:
     """Replace A by its Cholesky factor L, or by NaN if it is not positive definite."""
-    _, failure = _routine("potrf", A.dtype)(A.T, overwrite_a=True)
+    _, failure = _routine("potrf", A.dtype)(_writable(A), overwrite_a=True)
     if failure:
         A.fill(np.nan)
     return A
@@ -82,7 +94,7 @@ def solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 
 def invert(L: np.ndarray) -> np.ndarray:
     """Replace L by ``L⁻¹``, or by NaN if it is singular."""
-    _, failure = _routine("trtri", L.dtype)(L.T, overwrite_c=True)
+    _, failure = _routine("trtri", L.dtype)(_writable(L), overwrite_c=True)
     if failure:
         L.fill(np.nan)
     return L
@@ -90,7 +102,7 @@ def invert(L: np.ndarray) -> np.ndarray:
 
 def square(V: np.ndarray) -> np.ndarray:
     """Replace the triangular V by the triangle of ``Vᵀ V``."""
-    _routine("lauum", V.dtype)(V.T, overwrite_c=True)
+    _routine("lauum", V.dtype)(_writable(V), overwrite_c=True)
     return V
 
 
@@ -103,11 +115,15 @@ def mirror(A: np.ndarray) -> np.ndarray:
     return A
 
 
-def divide(B: np.ndarray, L: np.ndarray, transposed: bool, overwrite: bool = False) -> np.ndarray:
-    """``B L⁻¹``, or if `transposed` ``B L⁻ᵀ``."""
-    if len(B) == 1 and not overwrite:
-        return _routine("trsv", L.dtype)(L.T, B[0], trans=transposed)[None]  # type: ignore[no-any-return]
-    return _routine("trsm", L.dtype)(1, L.T, B.T, trans_a=transposed, overwrite_b=overwrite).T  # type: ignore[no-any-return]
+def solve_lower(L: np.ndarray, B: np.ndarray, transposed: bool) -> np.ndarray:
+    """``L⁻¹ B``, or if `transposed` ``L⁻ᵀ B``, in the memory of B, which must be contiguous."""
+    if B.shape[1] == 1:
+        _routine("trsv", L.dtype)(L.T, _writable(B)[0], trans=not transposed, overwrite_x=True)
+        return B
+    solve = _routine("trsm", L.dtype)
+    if B.flags.f_contiguous:
+        return solve(1, L.T, B, trans_a=not transposed, overwrite_b=True)  # type: ignore[no-any-return]
+    return solve(1, L.T, _writable(B), side=True, trans_a=transposed, overwrite_b=True).T  # type: ignore[no-any-return]
 
 
 def lower_times(L: np.ndarray, B: np.ndarray) -> np.ndarray:

@@ -42,11 +42,11 @@ def linearised_terms(
 ) -> tuple[GaussianTerms, Pullback]:
     """The same on the host, with a pullback from the cotangents of the first two."""
     L = system.square_factor()
-    whitened, pivots = lapack.divide(Y.T, L, transposed=True), L.diagonal() ** 2
+    whitened, pivots = lapack.solve_lower(L, Y.copy(), transposed=False), L.diagonal() ** 2
 
     def pull(cotangents: np.ndarray) -> SystemSlopes:
         of_quadratic, of_determinant = cotangents
-        coef = lapack.divide(whitened, L, transposed=False).T
+        coef = lapack.solve_lower(L, whitened, transposed=True)
         W = lapack.square(lapack.invert(L))
         lapack.add_square(W, -of_quadratic, coef, of_determinant)
         return SystemSlopes.of(system.kernel, system.X, W, 2 * of_quadratic * coef)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.inputs import pad_rows
+from jaxkern.inputs import blocks, pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.dense import (
     assembled,
@@ -21,10 +21,11 @@ from jaxkern.linalg.dense import (
     strip_count,
     whitener,
 )
-from jaxkern.linalg.devices import device_count, sum_blocks
-from jaxkern.linalg.products import gram, gram_diagonal
+from jaxkern.linalg.devices import HOST_BLOCKS, device_count, sum_blocks
+from jaxkern.linalg.products import gram_diagonal
 from jaxkern.linalg.regularised import unit_of
-from jaxkern.runtime.backend import program, staged, working_size, xp
+from jaxkern.params import cast
+from jaxkern.runtime.backend import is_on_host, program, staged, working_size, xp
 from jaxkern.runtime.hardware import stream_rows
 from jaxkern.runtime.precision import Numbers, is_tracing, namespace, without_derivatives
 from jaxkern.runtime.progress import progress_bar
@@ -68,15 +69,27 @@ class Basis(NamedTuple):
         return _basis(kernel, pad_rows(centers, size), used)
 
     def shifted(self, X: Float[Array, "n d"]) -> Float[Array, "m n"]:
-        values = gram(self.kernel, self.centers, X)
-        values *= self.used[:, None]
-        values -= self.shift[:, None]
-        return values
+        return _shifted(self.kernel, self.centers, self.used, self.shift, X)
+
+
+def _shifted(kernel: Kernel, centers: Array, used: Array, shift: Array, X: Array) -> Array:
+    if not is_on_host():
+        return _shifted_block(kernel, centers, used, shift, X)
+    parts = [
+        _shifted_block(kernel, centers, used, shift, rows)[:, : cut.stop - cut.start]
+        for cut, rows in blocks(X, HOST_BLOCKS * stream_rows())
+    ]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+@program
+def _shifted_block(kernel: Kernel, centers: Array, used: Array, shift: Array, X: Array) -> Array:
+    return cast(kernel, X.dtype).gram(centers, X) * used[:, None] - shift[:, None]
 
 
 @staged
 def _basis(kernel: Kernel, centers: Array, used: Array) -> Basis:
-    K = gram(kernel, centers, centers) * xp.outer(used, used)
+    K = _shifted(kernel, centers, used, 0 * used, centers) * used[None]
     unit = unit_of(gram_diagonal(kernel, centers))
     # Just above the rounding of K, which is all that a singular K needs. Far from the origin
     # that is more than a few ε, and `pair`, which takes exact differences, shows how much.
@@ -178,10 +191,10 @@ def _quick_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
 def _whitened_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
     shifted = _strips(basis, X)
     # The whitener is triangular, so a strip of features needs only the strips up to its own.
-    blocks = [xp.split(rows, len(shifted), 1) for rows in xp.split(basis.whitener.T, len(shifted))]
+    parts = [xp.split(rows, len(shifted), 1) for rows in xp.split(basis.whitener.T, len(shifted))]
     features = [
         reduce(xp.add, map(matmul, row[:i], shifted), lower_times(row[i], shifted[i]))
-        for i, row in enumerate(blocks)
+        for i, row in enumerate(parts)
     ]
     return _sums(shifted, features, Y, weight)
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import each_tile, side_for
 from jaxkern.linalg import lapack
-from jaxkern.linalg.dense import divide, matmul
+from jaxkern.linalg.dense import less_product, solve_lower
 from jaxkern.runtime.backend import xp
 from jaxkern.runtime.precision import Numbers
 
@@ -47,13 +47,13 @@ class Panels(NamedTuple):
         return self
 
     def times(self, V: np.ndarray) -> np.ndarray:
-        V = np.ascontiguousarray(V)
+        V = np.ascontiguousarray(V, self.panels[0].dtype)
         total = np.zeros_like(V)
         for panel in self.panels:
             start, width = len(V) - len(panel), panel.shape[1]
             own, below = slice(start, start + width), slice(start + width, None)
-            total[start:] += lapack.matmul(panel, V[own])
-            total[own] += lapack.matmul(panel[width:].T, V[below])
+            lapack.add_product(total[start:], 1, panel, V[own])
+            lapack.add_product(total[own], 1, panel[width:].T, V[below])
         return total
 
     def factorised(self, noise: np.ndarray) -> "PanelFactor":
@@ -66,11 +66,11 @@ class Panels(NamedTuple):
             np.fill_diagonal(top, top.diagonal() + noise[start : start + len(top)])
             lapack.factorise(top)
             if len(below):
-                lapack.divide(below, top, transposed=True, overwrite=True)
+                lapack.solve_lower(top, below.T, transposed=False)
             for next_top, next_below in pairs[number + 1 :]:
                 beside, below = below[: len(next_top)], below[len(next_top) :]
                 lapack.add_square(next_top, -1, beside)
-                lapack.add_product(next_below, -1, below, beside)
+                lapack.add_product(next_below, -1, below, beside.T)
         return PanelFactor(*zip(*pairs, strict=True))
 
 
@@ -92,14 +92,15 @@ class PanelFactor(NamedTuple):
         return xp.concatenate([top.diagonal() for top in self.tops]) ** 2  # type: ignore[no-any-return]
 
     def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
-        solved = xp.zeros((B.shape[1], 0), B.dtype)
-        for part, top, below in reversed([*zip(self._forward(B.T), *self, strict=True)]):
-            own = divide(part - matmul(solved, below), top, transposed=False)
-            solved = xp.concatenate([own, solved], axis=1)
-        return solved.T  # type: ignore[no-any-return]
+        parts = self._forward(B.copy())
+        solved = B[:0]
+        for part, top, below in reversed([*zip(parts, *self, strict=True)]):
+            own = solve_lower(top, less_product(part, below.T, solved), transposed=True)
+            solved = xp.concatenate([own, solved])
+        return solved
 
-    def squared_norms(self, B: Float[Array, "q n"]) -> Float[Array, " q"]:
-        return sum((part * part).sum(1) for part in self._forward(B))  # type: ignore[no-any-return]
+    def squared_norms(self, B: Float[Array, "n q"]) -> Float[Array, " q"]:
+        return sum(xp.einsum("ij,ij->j", part, part) for part in self._forward(B))  # type: ignore[return-value]
 
     def whole(self) -> np.ndarray:
         L = np.zeros((self.rows, self.rows), self.dtype)
@@ -108,10 +109,10 @@ class PanelFactor(NamedTuple):
             L[start:, start:stop] = np.vstack([top, below])
         return L
 
-    def _forward(self, B: Float[Array, "q n"]) -> list[Array]:
-        """``B L⁻ᵀ``, in a part for each panel."""
+    def _forward(self, B: Float[Array, "n t"]) -> list[Array]:
+        """``L⁻¹ B``, in a part for each panel. The host overwrites B, which must be in C order."""
         parts = []
         for top, below in zip(*self, strict=True):
-            parts.append(divide(B[:, : len(top)], top, transposed=True))
-            B = B[:, len(top) :] - matmul(parts[-1], below.T)
+            parts.append(solve_lower(top, B[: len(top)], transposed=False))
+            B = less_product(B[len(top) :], below, parts[-1])
         return parts

@@ -14,11 +14,11 @@ from jaxtyping import Array, Float
 
 from jaxkern.inputs import blocks
 from jaxkern.kernels import Kernel
-from jaxkern.kernels.programs import gram, map_tiles, on_cores, side_for
+from jaxkern.kernels.programs import gram, map_tiles, on_cores, shared_blocks, side_for
 from jaxkern.linalg import lapack
 from jaxkern.params import cast, hyperparameters, replace
 from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import product_shape, tile_side
+from jaxkern.runtime.hardware import is_wide, product_shape, tile_side
 from jaxkern.runtime.precision import as_numpy, matmul, on_device
 
 Slopes: TypeAlias = dict[str, np.ndarray]
@@ -44,7 +44,8 @@ def kernel_product(kernel: Kernel, X: np.ndarray, Z: np.ndarray, V: np.ndarray) 
     if V.shape[1] > 1 and height > 128 and len(X) * len(Z) <= _FEW_VALUES:
         return lapack.matmul(gram(kernel, X, Z), V)
     kernel = on_device(kernel)
-    terms = [(z, v) for (_, z), (_, v) in zip(blocks(Z, width), blocks(V, width, 0), strict=True)]
+    pairs = zip(shared_blocks(Z, width, len(X) > height), blocks(V, width, 0), strict=True)
+    terms = [(z, v) for (_, z), (_, v) in pairs]
 
     def of_rows(block: tuple[slice, Array]) -> np.ndarray:
         parts = [_product(kernel, block[1], *term) for term in terms]
@@ -141,7 +142,11 @@ def _lower_triangle(side: int) -> np.ndarray:
 
 @compiled
 def _product(kernel: Kernel, X: Array, Z: Array, V: Array) -> Array:
-    return times(cast(kernel, X.dtype).gram(X, Z), V)
+    kernel = cast(kernel, X.dtype)
+    if len(X) <= 512 or is_wide(X.shape[1] + V.shape[1]):
+        return times(kernel.gram(X, Z), V)
+    parts = X.reshape(-1, 128, X.shape[1])  # Whose kernel values stay in cache.
+    return jax.lax.map(lambda rows: times(kernel.gram(rows, Z), V), parts).reshape(len(X), -1)
 
 
 @compiled
@@ -149,8 +154,11 @@ def _both_products(
     entries: Callable[[Array, Array], Array], X: Array, Z: Array, of_Z: Array, of_X: Array
 ) -> tuple[Array, Array]:
     tile = entries(X, Z)
-    down, across = matmul(tile, of_Z.astype(tile.dtype)), matmul(of_X.T.astype(tile.dtype), tile).T
-    return down.astype(of_Z.dtype), across.astype(of_X.dtype)
+    if of_X.shape[1] == 1:
+        across = (tile * of_X.astype(tile.dtype)).sum(0)[:, None]
+    else:
+        across = matmul(of_X.T.astype(tile.dtype), tile).T
+    return times(tile, of_Z), across.astype(of_X.dtype)
 
 
 def _slopes(function: Callable[[Kernel], Array], kernel: Kernel, weight: Array) -> Slopes:

@@ -115,7 +115,7 @@ class System(NamedTuple):
 
     def explained(self, L: Triangular, Z: Float[Array, "q d"]) -> Float[Array, " q"]:
         """``k(z, X) A k(X, z)`` for each row, in half the work of a solve, without derivatives."""
-        return L.squared_norms(gram(self.kernel, Z, self.X)) / self.unit
+        return L.squared_norms(gram(self.kernel, self.X, Z)) / self.unit
 
     def substitute(self, L: Triangular, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         """The solution straight from a factor in B's precision, with no estimate of its error."""

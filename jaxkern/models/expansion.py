@@ -76,12 +76,12 @@ def kernel_sum(
     centers, coef, X = in_one_dtype(centers, coef, as_rows(X, "X", centers.shape[1]))
     if not len(centers):
         centers, coef = X[:1], np.zeros((1, *coef.shape[1:]), X.dtype)
-    if is_tracing():
-        return _evaluate(kernel, centers, coef, *on_host((intercept, magnified)), X)
-
-    size = working_size(len(centers))
-    terms = pad_rows(centers, size), pad_rows(coef, size, 0), intercept, magnified
-    values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X)
+    if is_tracing() or is_on_host():
+        values = _evaluate(kernel, centers, coef, *on_host((intercept, magnified)), X)
+    else:
+        size = working_size(len(centers))
+        terms = pad_rows(centers, size), pad_rows(coef, size, 0), intercept, magnified
+        values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X)
     return checked_values(values, kernel, coef, magnified)
 
 

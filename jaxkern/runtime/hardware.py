@@ -80,10 +80,14 @@ def tile_side(rows: int, is_cheap: bool) -> int:
 
 
 def product_shape(rows: int, columns: int) -> tuple[int, int]:
-    """The block in which the host asks for a kernel product. Few rows take more columns."""
+    """The block in which the host asks for a kernel product.
+
+    Few rows take more columns. A long product takes large blocks that divide its columns evenly.
+    """
+    if rows >= 2048 and rows * columns > 2**25:
+        return 1024, round_up(math.ceil(columns / math.ceil(columns / 2048)), 128)
     height = 1 if rows == 1 else tile_side(rows, False)
-    widest = 512 if height > 128 else 2048
-    return height, min(widest, max(128, 1 << (columns - 1).bit_length()))
+    return height, min(2048 if height <= 128 else 512, max(128, 1 << (columns - 1).bit_length()))
 
 
 def stream_rows() -> int:

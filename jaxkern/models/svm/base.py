@@ -147,8 +147,10 @@ class SupportVectorMachine(Model):
         trains = data.folds.train[: len(splits)]
         stacks, solutions = model._solve_folds(data, trains, starts)
         folds = [
-            SolvedDuals(model.kernel, X[train], duals, found, queries=X[test])
-            for (train, test), duals, found in zip(splits, stacks, solutions, strict=True)
+            SolvedDuals(model.kernel, X[real_rows(train, len(X))[0]], duals, found, X[test])
+            for train, (_, test), duals, found in zip(
+                trains, splits, stacks, solutions, strict=True
+            )
         ]
         count = len(stacks[0].rows)
         decisions = np.zeros((*data.folds.test.shape, count), X.dtype)
