@@ -26,7 +26,7 @@ T = TypeVar("T")
 def float64_scope() -> contextlib.AbstractContextManager[Any]:
     """The scope of every direct computation."""
     require_own_process()
-    return jax.enable_x64(True)  # type: ignore[no-any-return]
+    return jax.enable_x64(True)
 
 
 def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
@@ -52,7 +52,7 @@ def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         args, kwargs = jax.tree.map(_unshared, (args, kwargs))
         if _needs_float64(dict(zip(parameters, args, strict=False)) | kwargs):
-            return sealed(narrowing, args, kwargs, x64=True)  # type: ignore[no-any-return]
+            return sealed(narrowing, args, kwargs, x64=True)
         return function(*args, **kwargs)
 
     return wrapper
@@ -104,7 +104,7 @@ class Precise(Readable):
 
     def narrowed(self) -> Self:
         """With float32 tracers, which is what a caller's own operations expect."""
-        return jax.tree.map(_narrowed, self._with(None))._with(self.protected().digits)  # type: ignore[no-any-return]
+        return jax.tree.map(_narrowed, self._with(None))._with(self.protected().digits)
 
     def widened(self) -> Self:
         """With the float64 arrays that it was made with. This needs x64 on."""
@@ -113,7 +113,7 @@ class Precise(Readable):
         def restored(path: Any, leaf: Any) -> Any:
             return _widened(leaf, digits.get(jax.tree_util.keystr(path)))
 
-        return jax.tree.map_with_path(restored, self._with(None))  # type: ignore[no-any-return]
+        return jax.tree.map_with_path(restored, self._with(None))
 
     def _with(self, digits: dict[str, Numbers] | None) -> Self:
         other = object.__new__(type(self))

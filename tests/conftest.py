@@ -6,11 +6,15 @@ import types
 
 import jax
 import pytest
+import threadpoolctl
 
 from jaxkern.runtime.dispatch import is_short_of_mappings
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ["MPLBACKEND"] = "Agg"
+if "PYTEST_XDIST_WORKER" in os.environ:  # Idle BLAS threads would spin on the other workers' cores.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpoolctl.threadpool_limits(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

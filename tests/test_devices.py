@@ -94,10 +94,6 @@ PROGRAMS = {
         lambda *a: predicted(*a) + jk.loo_loss(*a),
     ),
     "leave-one-out": (jk.Ridge(KERNEL), jk.loo_loss),
-    "sketch": (
-        jk.Ridge(KERNEL),
-        lambda m, X, y: m.leave_one_out(X[:256], y[:256], 1 + 0 * y[:256], True).sum(),
-    ),
     "many folds": (jk.Ridge(KERNEL), lambda *arguments: jk.cv_loss(*arguments, 10)),
     "posterior": (jk.GaussianProcess(KERNEL), posterior),
     "likelihood": (jk.GaussianProcess(KERNEL), jk.marginal_loss),

@@ -8,13 +8,12 @@ from sklearn import decomposition, svm
 
 import jaxkern as jk
 from jaxkern.kernels.distances import squared_distances
-from jaxkern.linalg import iterative, preconditioner
-from jaxkern.models import ridge
+from jaxkern.linalg import iterative, preconditioner, programs, subspace
+from jaxkern.linalg.panels import Panels
+from jaxkern.models import posterior, smoother
 from jaxkern.models.svm import base as support_vector
 from jaxkern.models.svm import fits as svm_fits
-from jaxkern.qp import batch
 from jaxkern.selection.validation import Validation
-from jaxkern.solvers import nystrom
 from tests.oracles import blobs, rbf, ridge_predict, wave
 
 
@@ -29,17 +28,28 @@ def test_distances_take_differences_only_out_of_reach(far, takes_differences, x6
 
 @pytest.mark.parametrize(("alpha", "dtypes"), [(0.1, [np.float32]), (1e-4, [np.float64])])
 def test_ridge_factorises_once_and_in_float32_if_it_can(alpha, dtypes, spy):
-    calls, (X, y) = spy(jk.Cholesky, "run"), wave(1700)
+    calls, (X, y) = spy(jk.Cholesky, "factorise"), wave(1700)
     fitted = jk.Ridge(jk.RBF(0.5), alpha).fit(X, y)
-    assert [call.arguments[-1] for call in calls] == dtypes
+    assert [call.dtype for call in calls] == dtypes
     assert fitted.info.ok
 
 
-def test_ridge_stores_the_matrix_of_wide_data(spy):
-    calls = spy(ridge, "stored")
-    for columns in (3, 400):
-        jk.Ridge(jk.RBF(0.002), 0.1).fit(*wave(100, columns))
-    assert [call.X.shape[1] for call in calls] == [400]
+@pytest.mark.parametrize(("columns", "is_stored"), [(3, False), (400, True)])
+def test_ridge_stores_the_matrix_of_wide_data(columns, is_stored, spy, monkeypatch):
+    monkeypatch.setattr("jaxkern.linalg.regularised._SLIGHT_BYTES", 0)
+    reads, (X, y) = spy(Panels, "times"), wave(100, columns)
+    found = jk.Ridge(jk.RBF(0.002), 0.1).fit(X, y).predict(X[:9])
+    assert_allclose(found, ridge_predict(X, y, np.ones(100), X[:9], 0.002, 0.1, False))
+    assert bool(reads) == is_stored
+
+
+@pytest.mark.parametrize(("rows", "targets", "shape"), [(300, 3, None), (9000, 1, (1024, 2048))])
+def test_products_take_the_tile_or_long_blocks(rows, targets, shape, spy, x64):
+    calls, X, Z = spy(programs, "_product"), wave(rows)[0], wave(4000)[0] + 0.1
+    V = np.random.default_rng(0).normal(size=(4000, targets))
+    found = programs.kernel_product(jk.RBF(0.5), X, Z, V)
+    assert_allclose(found[::50], rbf(X[::50], Z, 0.5) @ V, atol=1e-10)
+    assert {(len(call.X), len(call.Z)) for call in calls} == {shape} - {None}
 
 
 def test_linear_ridge_builds_no_matrix(spy):
@@ -50,7 +60,7 @@ def test_linear_ridge_builds_no_matrix(spy):
 
 @pytest.mark.parametrize(("folds", "inverts"), [(4, False), (12, True)])
 def test_many_folds_come_from_one_inverse(folds, inverts, spy):
-    calls = spy(jk.Ridge, "leave_out")
+    calls = spy(smoother, "from_one_inverse")
     jk.cv_loss(jk.Ridge(jk.RBF()), *wave(36, 4), folds)
     assert bool(calls) == inverts
 
@@ -59,7 +69,7 @@ def test_many_folds_come_from_one_inverse(folds, inverts, spy):
 def test_a_search_sketches_its_largest_stage(tol, sketches, spy):
     calls = spy(Validation, "evaluate")
     jk.tune(jk.Ridge(jk.RBF()), *wave(1200), tol=tol)
-    by_size = {len(call.self.X): call.self.sketch for call in calls}
+    by_size = {len(call.self.data.X): call.self.data.sketch for call in calls}
     assert [by_size[size] for size in sorted(by_size, reverse=True)] == sketches
 
 
@@ -70,8 +80,9 @@ def test_cg_keeps_its_float32_steps_if_they_are_sound(apart, keeps_them, spy, mo
     X += apart * (-1) ** np.arange(120)[:, None]
     found = jk.Ridge(jk.RBF(0.4), 0.1, solver=jk.CG()).fit(X, y).predict(X[:9])
     assert_allclose(found, ridge_predict(X, y, np.ones(120), X[:9], 0.4, 0.1, False), atol=1e-6)
-    assert steps[0].is_rough and all(step.is_rough for step in steps) == keeps_them
-    assert len(crosses) == 1 and all(step.C is not None for step in steps)
+    in_float32 = [step.matrix.left.dtype == np.float32 for step in steps]
+    assert in_float32[0] and all(in_float32) == keeps_them
+    assert len(crosses) == 1 and all(step.cross is not None for step in steps)
 
 
 def on_centres(X, y, centres, gamma, alpha):
@@ -90,8 +101,8 @@ def on_centres(X, y, centres, gamma, alpha):
     ],
 )
 def test_nystrom_takes_one_set_of_sums(rows, centres, sums, spy, monkeypatch):
-    monkeypatch.setattr(nystrom, "_EXTRA_PASSES", 0)
-    calls, (X, y) = spy(nystrom, "moments"), wave(rows, 6)
+    monkeypatch.setattr(subspace, "_EXTRA_PASSES", 0)
+    calls, (X, y) = spy(subspace, "moments"), wave(rows, 6)
     fitted = jk.Ridge(jk.RBF(0.5), 0.1, solver=jk.Nystrom(centres)).fit(X, y)
     assert [(len(call.X), call.quick) for call in calls] == sums
     assert_allclose(fitted.coef, on_centres(X, y, fitted.centers, 0.5, 0.1), atol=1e-4)
@@ -106,24 +117,10 @@ def test_pca_iterates_on_many_rows(rows, iterates):
     assert_allclose(fitted.eigenvalues, expected)
 
 
-@pytest.mark.parametrize(("far", "needs_exact_rounds"), [(0, False), (1e6, True)])
-def test_svm_rounds_stay_in_float32_on_tidy_data(far, needs_exact_rounds, spy):
-    calls, (X, labels) = spy(batch, "_advance"), blobs(600)
-    X[0, 0] += far
-    assert jk.SVMClassifier(jk.RBF(0.5), 10).fit(X, labels).info.ok
-    assert any(call.exact for call in calls) == needs_exact_rounds
-
-
-def test_small_pairs_get_narrow_buffers(spy):
-    calls, (X, labels) = spy(batch, "_advance"), blobs(600)
-    jk.SVMClassifier(jk.RBF(0.5)).fit(X, np.where(np.arange(600) < 30, 1 + labels, 0))
-    assert {call.rows.shape[1] for call in calls} == {128, 1024}
-
-
 @pytest.mark.parametrize(("cache_size", "matrices"), [(200, 1), (0.2, 2), (0.01, 0)])
 def test_svm_folds_store_what_fits_in_the_cache(cache_size, matrices, spy):
     calls, model = (
-        spy(support_vector, "stored"),
+        spy(support_vector, "precomputed"),
         jk.SVMClassifier(jk.RBF(5e-5), cache_size=cache_size),
     )
     jk.cv_loss(model, *blobs(240, 3, d=300, spread=8), 2)
@@ -157,7 +154,6 @@ def test_queries_take_flat_memory(method, x64):
 
 
 def test_direct_queries_go_in_bounded_chunks(spy):
-    fitted, calls = jk.GaussianProcess(jk.RBF()).fit(*wave(40)), spy(jk.Cholesky, "run")
+    fitted, calls = jk.GaussianProcess(jk.RBF()).fit(*wave(40)), spy(posterior, "_variance")
     assert len(fitted.variance(wave(50_000)[0])) == 50_000
-    [size] = {len(call.arguments[1]) for call in calls}
-    assert size <= 8192
+    assert max(len(call.X) for call in calls) <= 8192

@@ -5,7 +5,7 @@ import pytest
 from jax.extend.backend import get_backend
 
 import jaxkern as jk
-from jaxkern.runtime import hardware
+from jaxkern.runtime import dispatch, hardware
 from tests.oracles import wave
 
 
@@ -19,10 +19,13 @@ def test_size_classes_are_stable_and_tight():
 
 
 @pytest.mark.skipif(sys.platform != "linux" or jax.default_backend() != "cpu", reason="Linux CPU")
-def test_compiled_code_is_dropped_near_the_mapping_limit(monkeypatch):
-    monkeypatch.setattr(hardware, "_MOST_MAPPINGS", 0)
-    counts = []
-    for rows in range(2, 32):
-        jk.RBF().diag(wave(rows)[0])
+def test_our_own_code_is_dropped_near_the_mapping_limit(monkeypatch, compilations):
+    monkeypatch.setattr(dispatch, "_MOST_MAPPINGS", 0)
+    theirs, counts = jax.jit(lambda x: x + 1), []
+    theirs(1.0)
+    for columns in range(1, 31):
+        jk.RBF().diag(wave(5, columns + 2)[0])
         counts.append(len(get_backend().live_executables()))
     assert counts[-1] <= counts[0] + 10
+    compilations.clear()
+    assert float(theirs(1.0)) == 2 and not compilations

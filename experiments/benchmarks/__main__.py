@@ -8,10 +8,19 @@ from pathlib import Path
 
 import jax
 
-from experiments.benchmarks import devices, family, ridge, scale, svm, svm_tuning, sweep
+from experiments.benchmarks import (
+    devices,
+    family,
+    first_calls,
+    ridge,
+    scale,
+    svm,
+    svm_tuning,
+    sweep,
+)
 from experiments.benchmarks.datasets import Library
 
-MODULES = ridge, svm, svm_tuning, family, scale, sweep, devices
+MODULES = first_calls, ridge, svm, svm_tuning, family, scale, sweep, devices
 TABLES = {name: table for module in MODULES for name, table in module.TABLES.items()}
 
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import jaxkern as jk
 from experiments.benchmarks.datasets import friedman
-from experiments.benchmarks.measure import Table, fresh, once, warm
+from experiments.benchmarks.measure import Table, fresh, measured, once, warm
 from jaxkern.estimators import GradientSearchCV, KernelRidge, KernelRidgeCV
 
 GRID = {"alpha": np.logspace(-6, 1, 8), "gamma": np.logspace(-3, 1, 9)}
@@ -59,22 +59,29 @@ def by_optuna(X, y):
 
 def _tuning(library, rows, methods):
     """Each method's speed-up over the grid, and its test RMSE over the grid's."""
-    columns = [f"{name} {figure}" for name in methods for figure in ("×", "RMSE ratio")]
-    first_call = ["`tune` first call ×"] * (by_tune in methods.values())
-    table = Table("set", "grid s", *first_call, *columns)
+    is_ours = methods is not PEERS
+    figures = ("first call ×", "warm ×", "RMSE ratio") if is_ours else ("×", "RMSE ratio")
+    table = Table("set", "grid s", *(f"{name} {figure}" for name in methods for figure in figures))
     for name, raw in library.splits(classes=False, least=rows, most=rows):
         split = raw.standardised()
         by_grid(split.X[:50], split.y[:50])  # Starts the workers.
         grid_seconds, grid = once(by_grid, split.X, split.y)
         grid_error = root_mean_squared_error(split.y_test, grid.predict(split.X_test))
-        cells = [grid_seconds, *(grid_seconds / fresh(by_tune, *split[:2])[0] for _ in first_call)]
+        cells = [grid_seconds]
         for method in methods.values():
             X, y, X_test, y_test = raw if method is by_preset else split
-            seconds, model = (once if method in (by_himalaya, by_optuna) else warm)(method, X, y)
+            times, model = (
+                measured(_calls, 2, method, X, y)[2] if is_ours else _calls(1, method, X, y)
+            )
             error = root_mean_squared_error(y_test, model.predict(X_test))
-            cells += [grid_seconds / seconds, error / grid_error]
+            cells += [*(grid_seconds / seconds for seconds in times), error / grid_error]
         table.add(name, *cells)
     table.add_means()
+
+
+def _calls(count, method, X, y):
+    times, models = zip(*(once(method, X, y) for _ in range(count)), strict=True)
+    return times, models[0]
 
 
 OURS = {"`tune`": by_tune, "`GradientSearchCV`": by_gradient}

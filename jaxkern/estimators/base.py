@@ -1,11 +1,13 @@
 """What the kernel estimators share: reading `kernel`, and its nested parameters."""
 
-from typing import Any, ClassVar, Self
+import dataclasses
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
+from jaxkern.boundary import protected
 from jaxkern.kernels import (
     RBF,
     AdditiveChi2,
@@ -17,8 +19,11 @@ from jaxkern.kernels import (
     Polynomial,
     Sigmoid,
 )
+from jaxkern.models import Expansion
 from jaxkern.params import hyperparameters, settings, with_setting
 from jaxkern.runtime.hardware import require_memory
+
+F = TypeVar("F", bound=Expansion)
 
 NAMED_KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
     "additive_chi2": (AdditiveChi2, ()),
@@ -131,3 +136,10 @@ def dense(X: Any) -> np.ndarray:
     work = f"A dense copy of a {X.shape[0]:,} × {X.shape[1]:,} sparse X"
     require_memory(3 * X.shape[0] * X.shape[1] * X.dtype.itemsize, work, "Use fewer features.")
     return np.asarray(X.toarray())
+
+
+def held(estimator: Any, fit: F) -> F:
+    """A core fit as `fitted_` holds it: ready for any trace, with the columns that it expects."""
+    if (names := getattr(estimator, "feature_names_in_", None)) is not None:
+        fit = dataclasses.replace(fit, feature_names=tuple(names))
+    return protected(fit)

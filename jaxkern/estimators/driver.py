@@ -53,13 +53,16 @@ def limited(
     return tuple(_safe_indexing(part, rows) for part in data), metadata.on_rows(rows, size), splits
 
 
+def options_of(owner: Any, **options: Any) -> Options:
+    """The settings of a search estimator, as the core's search takes them."""
+    shared = {"max_steps": owner.max_steps, "tol": owner.tol, "progress": owner.progress}
+    return Options(seed=owner.random_state, **shared, **options)
+
+
 def run_search(owner: Any, models: list[Any], problem: Problem, **options: Any) -> Search:
     """Search with the settings of the estimator `owner`, and warn as scikit-learn does."""
-    shared = {"max_steps": owner.max_steps, "tol": owner.tol, "progress": owner.progress}
     with float64_scope():
-        search = Search(
-            models, problem, Options(seed=owner.random_state, **shared, **options)
-        ).run()
+        search = Search(models, problem, options_of(owner, **options)).run()
     if search.hit_step_limit:
         warnings.warn(search.message, ConvergenceWarning, stacklevel=3)
     return search

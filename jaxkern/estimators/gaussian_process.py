@@ -11,19 +11,18 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.boundary import float64_scope
-from jaxkern.estimators.base import HoldsKernel
+from jaxkern.estimators.base import HoldsKernel, held
 from jaxkern.estimators.translation import (
-    White,
-    WhiteProcess,
     core_names,
     free_bounds,
     translate,
-    white_noise,
     with_a_length_per_feature,
 )
 from jaxkern.kernels import Kernel
+from jaxkern.kernels.base import target_variance
+from jaxkern.kernels.white import White, white_noise
 from jaxkern.models import Cholesky
-from jaxkern.models.gaussian_process import target_variance
+from jaxkern.models.white_process import WhiteProcess
 from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
@@ -51,6 +50,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         dtype: `"float64"`, the default except on a TPU, or `"float32"`.
 
     Attributes:
+        fitted_: The core fit to `y_train_`, whose predictions JAX can differentiate.
         kernel_: The tuned kernel, of the same form as `kernel`.
         amplitude_: The variance that multiplies a jaxkern kernel, or 1.
         noise_: The noise variance that is tuned beside a jaxkern kernel, or 0. `alpha` adds to it.
@@ -107,7 +107,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
             raise np.linalg.LinAlgError(
                 f"{error} Here the noise is the parameter alpha."
             ) from error
-        self._fit, self.X_train_, self.alpha_ = fit, fit.centers, fit.coef / self.amplitude_
+        self.fitted_ = fit = held(self, fit)
+        self.X_train_, self.alpha_ = fit.centers, fit.coef / self.amplitude_
         with float64_scope():
             self.log_marginal_likelihood_value_ = _negated(model.fitted_loss(fit, self.y_train_))
         return self
@@ -121,11 +122,11 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         if return_std and return_cov:
             raise RuntimeError("At most one of return_std or return_cov can be requested.")
         X = validate_data(self, X, reset=False, dtype=working_dtype(self.dtype))
-        is_fitted = hasattr(self, "_fit")
-        kernel = self._fit.kernel if is_fitted else self._model(self._prior_kernel()).kernel
+        is_fitted = hasattr(self, "fitted_")
+        kernel = self.fitted_.kernel if is_fitted else self._model(self._prior_kernel()).kernel
         with float64_scope():
             if is_fitted:
-                fit = self._fit
+                fit = self.fitted_
                 scale, mean = self._scale, fit.evaluate(X) * self._scale + self._mean
             else:
                 scale, mean = np.ones(self.n_targets or 1), np.zeros((len(X), self.n_targets or 1))
@@ -171,9 +172,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
 
     def __getattr__(self, name: str) -> np.ndarray:
         """`L_` is no property, since a notebook shows an estimator by reading all of those."""
-        if name != "L_" or "_fit" not in vars(self):
+        if name != "L_" or "fitted_" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return self._fit.cholesky_factor()
+        return self.fitted_.cholesky_factor()
 
     def _prior_kernel(self) -> Any:
         if not isinstance(self.kernel, theirs.Kernel | Kernel | None):
@@ -201,7 +202,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         kernel = kernel if isinstance(kernel, Kernel) else translate(kernel)
         amplitude, noise = getattr(self, "amplitude_", 1.0), getattr(self, "noise_", 0.0)
         kernel = kernel + White(noise) if noise else kernel
-        return WhiteProcess(kernel, np.squeeze(self.alpha), amplitude, solver=Cholesky())
+        return WhiteProcess(
+            kernel, noise=np.squeeze(self.alpha), amplitude=amplitude, solver=Cholesky()
+        )
 
     def _objective(self, model: WhiteProcess) -> Marginal:
         return Marginal.of(model, self.X_train_, self.y_train_, np.ones_like(self.X_train_[:, 0]))

@@ -9,11 +9,11 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.boundary import float64_scope
-from jaxkern.estimators.base import KernelEstimator, dense
+from jaxkern.estimators.base import KernelEstimator, dense, held
 from jaxkern.estimators.sparse import is_wide_and_sparse, on_both
 from jaxkern.kernels import Kernel, Precomputed
-from jaxkern.models import CG, Nystrom
 from jaxkern.runtime.hardware import block_rows, memory_limit, require_memory
+from jaxkern.solvers import as_solver
 from jaxkern.status import KernelOverflowError
 
 
@@ -22,7 +22,7 @@ class PairwiseEstimator(KernelEstimator):
 
     kernel_params: Any
     solver: Any
-    _fit: Any
+    fitted_: Any
 
     def _default_gamma(self, X: Any) -> float:
         return 1.0 if self.kernel == "chi2" and self.gamma is None else super()._default_gamma(X)
@@ -30,7 +30,7 @@ class PairwiseEstimator(KernelEstimator):
     def _needs_matrix(self, X: Any) -> bool:
         """Whether the kernel matrix is built outside the core, which takes only dense rows."""
         is_named = isinstance(self.kernel, str) and np.ndim(self.gamma) == 0
-        is_sparse = is_wide_and_sparse(X) and not isinstance(self.solver, CG | Nystrom)
+        is_sparse = is_wide_and_sparse(X) and as_solver(self.solver).is_dense
         return not self._is_native() or (
             is_named and is_sparse and _stored_bytes(X) <= memory_limit()
         )
@@ -38,7 +38,7 @@ class PairwiseEstimator(KernelEstimator):
     def _kernel_and_rows(self, X: Any, *, stored: bool) -> tuple[Kernel, np.ndarray]:
         if not stored:
             return self._native_kernel(X), dense(X)
-        if isinstance(self.solver, Nystrom):
+        if not as_solver(self.solver).is_exact:
             raise ValueError(f"Nystrom needs a named or a jaxkern kernel, not {self.kernel!r}.")
         rows = X.shape[0]
         require_memory(_stored_bytes(X), f"The kernel matrix of {rows:,} rows", "Use fewer rows.")
@@ -65,14 +65,17 @@ class PairwiseEstimator(KernelEstimator):
         Args:
             shifted: Whether the fit's centres may be other points than rows of X.
         """
-        self._fit = dataclasses.replace(fit, kernel=None, centers=None) if stored else fit
+        self.fitted_ = held(
+            self, dataclasses.replace(fit, kernel=None, centers=None) if stored else fit
+        )
         holds_rows = isinstance(X, np.ndarray) and not (stored or shifted)
-        self.X_fit_ = fit.centers if holds_rows or isinstance(self.solver, Nystrom) else X.copy()
+        is_low_rank = not as_solver(self.solver).is_exact
+        self.X_fit_ = fit.centers if holds_rows or is_low_rank else X.copy()
 
     def _expand(self, X: Any) -> np.ndarray:
         """The fit's values on the rows of X."""
         check_is_fitted(self)
-        fit = self._fit
+        fit = self.fitted_
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=fit.coef.dtype)
         if not fit.coef.size:
             return np.empty((X.shape[0], 0), fit.coef.dtype)
@@ -85,7 +88,7 @@ class PairwiseEstimator(KernelEstimator):
             return np.asarray(type(fit).evaluate(fit, dense(X)))
 
     def _fitted_kernel(self) -> Kernel | None:
-        return self._fit.kernel if hasattr(self, "_fit") else None
+        return self.fitted_.kernel if hasattr(self, "fitted_") else None
 
 
 def _stored_bytes(X: Any) -> float:

@@ -11,7 +11,7 @@ from jaxkern.estimators.base import dense
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.kernels import Linear
-from jaxkern.models import PCA, Expansion, Nystrom
+from jaxkern.models import PCA, Nystrom
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
 
@@ -25,6 +25,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseEstim
     Args:
         solver: None for the exact components, or `jaxkern.Nystrom(n_centers)`.
         dtype: `"float64"`, the default except on a TPU, or `"float32"`.
+
+    Attributes:
+        fitted_: The core fit, whose `transform` JAX can differentiate.
     """
 
     def __init__(
@@ -66,10 +69,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseEstim
         count = len(numbers) if self.n_components is None else self.n_components
         fit = on_host(PCA(kernel, count, self.solver).fit(numbers))
         kept = (fit.eigenvalues > 0) | (not self.remove_zero_eig and self.n_components is not None)
-        self.eigenvalues_, self.eigenvectors_ = fit.eigenvalues[kept], fit.eigenvectors[:, kept]
-        terms = fit.coef[:, kept], fit.intercept[kept], fit.info, fit.cancellation
-        expansion = Expansion(kernel, fit.centers, *terms)
-        self._keep(rows, expansion, stored=stored, shifted=isinstance(kernel, Linear))
+        self._keep(rows, fit.keeping(kept), stored=stored, shifted=isinstance(kernel, Linear))
+        self.eigenvalues_, self.eigenvectors_ = self.fitted_.eigenvalues, self.fitted_.eigenvectors
         self.gamma_ = self._default_gamma(rows) if self.gamma is None else self.gamma
         if self.fit_inverse_transform:
             shared = {

@@ -14,11 +14,11 @@ from jaxkern.estimators.base import dense
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.inputs import as_weights
-from jaxkern.kernels import RBF
 from jaxkern.models import Expansion, Ridge
 from jaxkern.models.primal import has_few_features, joined
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
+from jaxkern.solvers import as_solver
 from jaxkern.status import KernelOverflowError, SolveError
 
 
@@ -46,6 +46,9 @@ class _RidgeEstimator(PairwiseEstimator):
                     _fit(one, rows, part, weight) for one, part in zip(models, own, strict=True)
                 ]
                 fit = joined(fits, np.argsort(np.argsort(choice, kind="stable")))
+        self._hold(X, fit, stored=stored)
+
+    def _hold(self, X: Any, fit: Expansion, *, stored: bool) -> None:
         self.dual_coef_, self.intercept_ = fit.coef, fit.intercept[()]
         self._keep(X, fit, stored=stored)
 
@@ -57,7 +60,7 @@ class _RidgeEstimator(PairwiseEstimator):
         return bool(rounding > np.min(self.alpha))
 
     def _search_rows(self) -> int:
-        return Ridge(RBF(), solver=self.solver).search_rows
+        return as_solver(self.solver).search_rows
 
     def _core(self, X: Any) -> tuple[Ridge, np.ndarray]:
         """The core model that the parameters stand for, and the X to give it."""
@@ -83,6 +86,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, _RidgeEstimator):
         dtype: `"float64"`, the default except on a TPU, or `"float32"`.
 
     Attributes:
+        fitted_: The core fit, whose predictions JAX can differentiate.
         X_fit_: The training rows, or with `Nystrom` the centres.
         dual_coef_: The coefficient of each.
         intercept_: The constant, zero unless it is fitted.
@@ -129,6 +133,9 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
         class_weight: A weight for each class, or `"balanced"`.
         alpha, kernel, gamma, degree, coef0, kernel_params, fit_intercept, solver, dtype: As in
             `KernelRidge`, but by default with an RBF kernel and an intercept.
+
+    Attributes:
+        fitted_: The core fit, whose `predict` is this estimator's `decision_function`.
     """
 
     def __init__(

@@ -1,23 +1,25 @@
 """`KernelRidgeCV`, the preset for the best regression model in one line."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxkern.estimators.base import dense
-from jaxkern.estimators.driver import resolve_splits, run_search
+from jaxkern.estimators.base import dense, held
+from jaxkern.estimators.driver import options_of, resolve_splits
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.scoring import ScaledError
 from jaxkern.inputs import as_dataset
 from jaxkern.kernels import RBF, Matern
 from jaxkern.kernels.distances import typical_gamma
-from jaxkern.models import Ridge
+from jaxkern.models import Expansion, Ridge
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.selection.copies import distinct_rows
-from jaxkern.selection.problem import Problem
 from jaxkern.selection.search import Options
+from jaxkern.selection.tuning import tune_quietly
 
 
 class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -70,19 +72,32 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         gamma = typical_gamma(distinct_rows(X[weight > 0]), centred=True, ard=True)
         kernels = [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
         models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
-        splits = resolve_splits(self, self.cv, X, y, groups=groups)
-        loss = ScaledError.relative(y, weight)
-        problem = Problem.of(models, (X, y, weight), cv=splits, loss=loss)
-        searched = problem.limited(self.max_rows, self.random_state)
-        search = run_search(self, models, searched, ard=True)
-        self.n_rows_searched_ = len(X) if searched is problem else searched.rows
+        result, hit_step_limit = tune_quietly(
+            models,
+            (X, y, weight),
+            options_of(self, ard=True),
+            max_rows=self.max_rows,
+            dtype=dtype,
+            cv=resolve_splits(self, self.cv, X, y, groups=groups),
+            loss=ScaledError.relative(y, weight),
+        )
+        if hit_step_limit:
+            warnings.warn(result.message, ConvergenceWarning, stacklevel=2)
+        self.kernel_, self.alpha_ = result.model.kernel, float(result.model.alpha)
+        self.best_score_, self.history_ = 1 - result.loss, result.history
+        self.n_rows_searched_ = result.rows or len(X)
 
-        self.kernel_, self.alpha_ = search.best.model.kernel, float(search.best.model.alpha)
-        self.best_score_, self.history_ = 1 - search.best.loss, search.history
         best = KernelRidge(self.alpha_, kernel=self.kernel_, fit_intercept=True, dtype=self.dtype)
-        self.best_estimator_ = best.fit(X, y, weight)
+        best.n_features_in_ = self.n_features_in_
+        best._hold(X, result.fitted, stored=False)
+        self.best_estimator_ = best
         self.dual_coef_, self.intercept_ = best.dual_coef_, best.intercept_
         return self
+
+    @property
+    def fitted_(self) -> Expansion:
+        """The core fit, whose predictions JAX can differentiate."""
+        return held(self, self.best_estimator_.fitted_)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets of each row of X."""

@@ -9,7 +9,9 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.utils._metadata_requests import MetadataRequest, MethodMetadataRequest
 
 from jaxkern import estimators
+from jaxkern.estimators.base import held
 from jaxkern.models import Expansion
+from jaxkern.models.pca import Components
 from jaxkern.schema import VERBATIM, Migration, Schema, State, of_attributes
 
 _FOREIGN = {
@@ -71,7 +73,7 @@ def _with_unit_amplitude(state: State) -> State:
     return state | {"amplitude_": 1.0, "noise_": 0.0} if "fit" in state else state
 
 
-_PROCESS = _own({"_fit": "fit", "_mean": "y_mean", "_scale": "y_scale"}, _with_unit_amplitude)
+_PROCESS = _own({"fitted_": "fit", "_mean": "y_mean", "_scale": "y_scale"}, _with_unit_amplitude)
 
 
 def _pack_process(process: Any) -> State:
@@ -86,8 +88,45 @@ def _unpack_process(kind: type, state: State) -> Any:
     process = _PROCESS.unpack(kind, state)
     if "fit" in state:
         kernel = process._model(process.kernel_).kernel
-        process._fit = dataclasses.replace(state["fit"], kernel=kernel, centers=process.X_train_)
+        fit = dataclasses.replace(state["fit"], kernel=kernel, centers=process.X_train_)
+        process.fitted_ = held(process, fit)
     return process
+
+
+def _with_components(state: State) -> State:
+    """Version 2 held a bare expansion."""
+    if "fit" not in state:
+        return state
+    fit, spectrum = state["fit"], (state["eigenvalues_"], state["eigenvectors_"])
+    terms = fit.coef, fit.intercept, fit.info, fit.cancellation
+    return state | {"fit": Components(fit.kernel, fit.centers, *terms, *spectrum)}
+
+
+def _holding(schema: Schema) -> Schema:
+    """The schema of an estimator whose `fitted_` must be made ready for traces."""
+
+    def unpack(kind: type, state: State) -> Any:
+        estimator = schema.unpack(kind, state)
+        if "fit" in state:
+            estimator.fitted_ = held(estimator, estimator.fitted_)
+        return estimator
+
+    return schema._replace(unpack=unpack)
+
+
+def _pack_machine(machine: Any) -> State:
+    """The fit's kernel and centres are stored beside it, where they may be sparse."""
+    state = _SVM.pack(machine)
+    if "fit" in state:
+        state["fit"] = dataclasses.replace(state["fit"], kernel=None, centers=None)
+    return state
+
+
+def _unpack_machine(kind: type, state: State) -> Any:
+    machine = _SVM.unpack(kind, state)
+    if "fit" in state:
+        machine._hold(state["fit"])
+    return machine
 
 
 def _pack_request(request: Any) -> State:
@@ -102,24 +141,25 @@ def _unpack_isotonic(kind: type, state: State) -> Any:
     return curve
 
 
-_PAIRWISE = _own({"_fit": "fit", "_inverse": "inverse"}, _with_one_fit)
+_PAIRWISE = _holding(_own({"fitted_": "fit", "_inverse": "inverse"}, _with_one_fit))
 _SVM = _own(
-    {"_fit": "fit", "_kernel": "fitted_kernel", "_centers": "centers"},
+    {"fitted_": "fit", "_kernel": "fitted_kernel", "_centers": "centers"},
     _renamed(_fit="fit", _kernel="fitted_kernel", _centers="centers"),
 )
+_MACHINE = _SVM._replace(pack=_pack_machine, unpack=_unpack_machine)
 
 SCHEMAS: dict[type, Schema] = {
     estimators.GaussianProcessRegressor: _PROCESS._replace(
         pack=_pack_process, unpack=_unpack_process
     ),
     estimators.GradientSearchCV: _own({}),
-    estimators.KernelPCA: _PAIRWISE,
+    estimators.KernelPCA: _PAIRWISE._replace(migrations=(_with_one_fit, _with_components)),
     estimators.KernelRidge: _PAIRWISE,
     estimators.KernelRidgeCV: _own({}),
     estimators.KernelRidgeClassifier: _PAIRWISE,
-    estimators.OneClassSVM: _SVM,
-    estimators.SVC: _SVM,
-    estimators.SVR: _SVM,
+    estimators.OneClassSVM: _MACHINE,
+    estimators.SVC: _MACHINE,
+    estimators.SVR: _MACHINE,
     IsotonicRegression: Schema(IsotonicRegression.__getstate__, _unpack_isotonic),
     MetadataRequest: VERBATIM._replace(pack=_pack_request),
     MethodMetadataRequest: VERBATIM._replace(pack=_pack_request),

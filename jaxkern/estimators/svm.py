@@ -2,7 +2,8 @@
 
 Beside its parameters they take a jaxkern kernel, a `gamma` for each feature, `warm_start`, which
 starts from the last fit, and `dtype`. `verbose` shows a progress bar. `shrinking` and
-`random_state` are accepted, and change nothing.
+`random_state` are accepted, and change nothing. `fitted_` is the core fit, whose values JAX can
+differentiate. Its classes are positions in `classes_`, and its decision values are for each pair.
 """
 
 from typing import Any, Self
@@ -16,7 +17,7 @@ from jaxkern.estimators.svm_base import SVMEstimator
 from jaxkern.inputs import as_weights
 from jaxkern.kernels import Kernel
 from jaxkern.models import OneClass, SVMClassifier, SVMRegressor
-from jaxkern.models.labels import pairs_of, votes
+from jaxkern.models.labels import graded_votes, pairs_of, votes
 from jaxkern.runtime.hardware import working_dtype
 
 
@@ -58,8 +59,8 @@ class SVC(Classifier, SVMEstimator):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         X, classes, factors, labels, weight = self._read(X, y, sample_weight)
-        if hasattr(self, "classes_") and not np.array_equal(classes, self.classes_):
-            self._fit = None  # It is no start for other classes.
+        if hasattr(self, "fitted_") and not np.array_equal(classes, self.classes_):
+            del self.fitted_  # It is no start for other classes.
         fit = self._solve(X, labels, weight, order=labels)
         self.classes_, self.class_weight_ = classes, factors
         # LIBSVM's layout: a support vector's coefficient against each of the other classes.
@@ -82,12 +83,8 @@ class SVC(Classifier, SVMEstimator):
         count, predicts = len(classes), method == "predict"
         if not predicts and (count == 2 or self.decision_function_shape == "ovo"):
             return decision
-        score = votes(decision, count)
-        if count > 2 and (self.break_ties or not predicts):
-            # Confidence, squashed so that it can break a tie but not overturn a vote.
-            pair, sign = pairs_of(count)
-            confidence = (decision[:, pair] * sign).sum(-1)
-            score = score + confidence / (3 * (np.abs(confidence) + 1))
+        is_graded = count > 2 and (self.break_ties or not predicts)
+        score = graded_votes(decision, count) if is_graded else votes(decision, count)
         return np.asarray(classes[score.argmax(1)] if predicts else score)
 
     def _model(self, kernel: Kernel, **settings: Any) -> SVMClassifier:

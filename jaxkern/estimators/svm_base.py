@@ -13,8 +13,8 @@ from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.boundary import float64_scope
-from jaxkern.estimators.base import NAMED_KERNELS, KernelEstimator, dense
-from jaxkern.estimators.sparse import OnSparse, on_both, stays_sparse
+from jaxkern.estimators.base import NAMED_KERNELS, KernelEstimator, dense, held
+from jaxkern.estimators.sparse import OnSparse, is_wide_and_sparse, on_both, stays_sparse
 from jaxkern.kernels import Kernel, Linear, Precomputed
 from jaxkern.models.svm.base import SupportVectorMachine, unfinished
 from jaxkern.models.svm.fits import SVMFit, support_sums
@@ -29,8 +29,9 @@ class SVMEstimator(KernelEstimator, abc.ABC):
     verbose: bool
     max_iter: int
     warm_start: bool
+    _kernel: Any
     _centers: Any
-    _fit: Any
+    fitted_: Any
 
     @abc.abstractmethod
     def _model(self, kernel: Kernel, **settings: Any) -> SupportVectorMachine:
@@ -63,7 +64,7 @@ class SVMEstimator(KernelEstimator, abc.ABC):
         return getattr(self, "_kernel", None)
 
     def _search_rows(self) -> int:
-        return SupportVectorMachine.search_rows
+        return int(SupportVectorMachine.search_rows)
 
     def _configured(self, kernel: Kernel) -> SupportVectorMachine:
         steps = None if self.max_iter == -1 else self.max_iter
@@ -87,7 +88,7 @@ class SVMEstimator(KernelEstimator, abc.ABC):
             order: The sort key of each row, if support vectors are to be grouped by it.
         """
         model, rows = self._core(X, differentiable=False)
-        previous = getattr(self, "_fit", None) if self.warm_start else None
+        previous = getattr(self, "fitted_", None) if self.warm_start else None
         with float64_scope():
             fit = model.solve(rows, y, weight, previous, self.verbose or None)
         if not fit.info.ok:
@@ -102,24 +103,33 @@ class SVMEstimator(KernelEstimator, abc.ABC):
         # Keep no stored matrix or whole sparse X: predictions need only the support vectors.
         kernel = model.kernel.kernel if isinstance(model.kernel, OnSparse) else model.kernel
         self._kernel = kernel if self._is_native() else None
-        self._fit = dataclasses.replace(fit, kernel=None, centers=None)
         self._centers = (
             X[fit.support] if self._is_native() else X if callable(self.kernel) else None
         )
+        self._hold(fit)
         return fit
+
+    def _hold(self, fit: SVMFit) -> None:
+        """Set `fitted_`, with `_kernel` and `_centers` if the core can work on those."""
+        is_whole = self._kernel is not None and not is_wide_and_sparse(self._centers)
+        kernel: Any = self._kernel if is_whole else None
+        centers = dense(self._centers) if is_whole else None
+        self.fitted_ = held(self, dataclasses.replace(fit, kernel=kernel, centers=centers))
 
     def _respond(self, method: str, X: Any) -> np.ndarray:
         """The result of `predict` or `decision_function`, in batches so that memory stays flat."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=self._fit.coef.dtype)
-        width = np.size(self._fit.intercept) + (self.shape_fit_[0] if self._kernel is None else 0)
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=self.fitted_.coef.dtype)
+        width = np.size(self.fitted_.intercept) + (
+            self.shape_fit_[0] if self._kernel is None else 0
+        )
         size, classes = 8 * block_rows(width), getattr(self, "classes_", None)
         batches = (X[start : start + size] for start in range(0, X.shape[0], size))
         return np.concatenate([self._output(method, self._decision(b), classes) for b in batches])
 
     def _decision(self, X: Any) -> np.ndarray:
         """The core fit's decision values, with a column for each pair of classes."""
-        fit, kernel, centers = self._fit, self._kernel, self._centers
+        fit, kernel, centers = self.fitted_, self._kernel, self._centers
         if kernel is None:
             matrix = self._matrix(X, X if centers is None else centers)
             return np.asarray(matrix[:, fit.support] @ fit.coef + fit.intercept)
@@ -136,4 +146,4 @@ class SVMEstimator(KernelEstimator, abc.ABC):
         check_is_fitted(self)
         if not isinstance(self._kernel, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel.")
-        return np.atleast_2d(safe_sparse_dot(self._centers.T, self._fit.coef).T)
+        return np.atleast_2d(safe_sparse_dot(self._centers.T, self.fitted_.coef).T)

@@ -11,96 +11,12 @@ from sklearn.base import clone
 from sklearn.gaussian_process import kernels as theirs
 
 from jaxkern.kernels import Constant, Kernel, Product, RationalQuadratic, Sum
-from jaxkern.kernels.distances import squared_distances
-from jaxkern.kernels.dot_product import DotProduct
-from jaxkern.kernels.programs import by_rows
-from jaxkern.kernels.stationary import LengthScaled, matern
-from jaxkern.linalg.programs import Slopes, row_pullback
-from jaxkern.models import GaussianProcess
-from jaxkern.models.gaussian_process import target_variance
-from jaxkern.params import Range, cast, hyperparameters, positive
-from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.precision import Numbers, is_tracing, on_numpy
+from jaxkern.kernels.counterparts import Affine, ExpSineSquared, Power, Radial
+from jaxkern.kernels.white import Noisy, White
+from jaxkern.params import hyperparameters
+from jaxkern.runtime.precision import Numbers, on_numpy
 
 _CLOSED_FORMS = (0.5, 1.5, 2.5, np.inf)
-
-
-class Radial(LengthScaled):
-    """`Matern`, and for an infinite ν `RBF`."""
-
-    nu: float = eqx.field(default=np.inf, static=True, converter=float)
-
-    @property
-    def has_kink(self) -> bool:
-        return self.nu == 0.5
-
-    def profile(self, squared_distance: Array) -> Array:
-        if self.nu == np.inf:
-            return jnp.exp(-squared_distance)
-        return matern(self.nu, 4 * self.nu * squared_distance)
-
-
-class ExpSineSquared(Kernel):
-    """Periodic in the Euclidean distance, which is positive semi-definite for one feature only."""
-
-    length_scale: Numbers = positive()
-    periodicity: Numbers = positive()
-
-    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.gram(x[None], z[None])[0, 0]
-
-    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        distance = jnp.sqrt(squared_distances(X, Z, 1.0, exact=True))
-        return jnp.exp(
-            -2 * (jnp.sin(jnp.pi / self.periodicity * distance) / self.length_scale) ** 2
-        )
-
-    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
-        return {"length_scale": Range.around(1.0, 1e3)}
-
-
-class Affine(DotProduct):
-    """`DotProduct`."""
-
-    sigma_0: Numbers = positive()
-
-    @property  # type: ignore[misc]
-    def gamma(self) -> float:  # type: ignore[override]
-        return 1.0
-
-    def profile(self, inner_product: Array) -> Array:
-        return inner_product + self.sigma_0**2
-
-
-class White(Kernel):
-    """Zero between any two observations. `white_noise` finds what it adds to each on its own."""
-
-    noise_level: Numbers = positive()
-
-    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return jnp.zeros(())
-
-    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        return jnp.zeros((len(X), len(Z)), X.dtype)
-
-    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
-        return {"noise_level": Range.around(0.05 * target_variance(y), 1e8)}
-
-
-class Power(Kernel):
-    """`Exponentiation`."""
-
-    kernel: Kernel
-    exponent: float = eqx.field(static=True)
-
-    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.kernel.pair(x, z) ** self.exponent
-
-    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        return self.kernel.gram(X, Z) ** self.exponent
-
-    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
-        return self.kernel.gram_diagonal(X) ** self.exponent
 
 
 class _Hashed:
@@ -116,7 +32,7 @@ class _Hashed:
         return isinstance(other, _Hashed) and self.kernel == other.kernel
 
 
-class Hosted(Kernel):
+class Hosted(Noisy):
     """Any other kernel, evaluated by its own code, with central differences for its derivatives.
 
     Attributes:
@@ -141,6 +57,9 @@ class Hosted(Kernel):
             return np.hstack([np.diag(kernel(x, None if self.is_noisy else x)) for x in blocks])
 
         return self._evaluated(diagonal, (len(X),), X)
+
+    def with_noise(self) -> Kernel:
+        return Hosted(self.parameters, self.template, is_noisy=True)
 
     def _evaluated(self, method: Any, shape: tuple[int, ...], *rows: Array) -> Array:
         template, dtype = self.template.kernel, rows[0].dtype
@@ -183,7 +102,7 @@ def translate(kernel: theirs.Kernel) -> Kernel:
     }
     values = {found.name: kernel.get_params()[found.name] for found in kernel.hyperparameters}
     if kind in same:
-        return same[kind](**values)  # type: ignore[operator, call-arg]
+        return same[kind](**values)  # type: ignore[call-arg]
     free = {name: np.array(values[name], float) for name in free_bounds(kernel)}
     return Hosted(free, _Hashed(kernel))
 
@@ -214,51 +133,3 @@ def core_names(kernel: theirs.Kernel) -> list[str]:
         names["__".join([*path, last])] = f"kernel__{name}"
         names.setdefault("__".join([*path, f"constant_{last}"]), f"kernel__{name}")
     return [names[name] for name in free_bounds(kernel)]
-
-
-def white_noise(kernel: Kernel, X: Numbers) -> Numbers:
-    """What the `White` parts add to the variance of each row, wherever they are nested."""
-    if not _has_white(kernel):
-        return np.zeros((), X.dtype)
-    return _white_noise(kernel, X) if is_tracing() else by_rows(_white_noise, kernel, X)
-
-
-def _has_white(kernel: Kernel) -> bool:
-    return any(map(_is_white, jax.tree.leaves(kernel, _is_white)))
-
-
-@compiled
-def _white_noise(kernel: Kernel, X: Array) -> Array:
-    kernel = cast(kernel, X.dtype)
-    present = jax.tree.map(_with_noise, kernel, is_leaf=_is_white)
-    return jnp.maximum(present.gram_diagonal(X) - kernel.gram_diagonal(X), 0)
-
-
-def _is_white(part: Any) -> bool:
-    return isinstance(part, White | Hosted)
-
-
-def _with_noise(part: Any) -> Any:
-    if isinstance(part, Hosted):
-        return Hosted(part.parameters, part.template, is_noisy=True)
-    return Constant(part.noise_level) if isinstance(part, White) else part
-
-
-class WhiteProcess(GaussianProcess):
-    """A Gaussian process whose kernel's `White` parts are noise."""
-
-    def row_noise(self, X: Array) -> Array:
-        return super().row_noise(X) + white_noise(self.kernel, X)
-
-    def _noise_slopes(self, X: np.ndarray, of_rows: np.ndarray) -> Slopes:
-        white = (
-            row_pullback(_white_noise, self.kernel, X, of_rows) if _has_white(self.kernel) else {}
-        )
-        return super()._noise_slopes(X, of_rows) | {f"kernel__{n}": v for n, v in white.items()}
-
-    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
-        """Its mean stays at zero, so the amplitude must account for an offset of y too."""
-        ranges = super().ranges(X, y, weight, ard=ard)
-        start, low, high = ranges["amplitude"]
-        ratio = max(float(np.mean(y**2)) / target_variance(y), 1)
-        return ranges | {"amplitude": Range(start * ratio, low, high * ratio)}

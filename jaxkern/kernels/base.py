@@ -93,7 +93,7 @@ class Kernel(Tunable):
 
         return Columns(self, columns)
 
-    def _finite(self, values: Array) -> Array:
+    def _finite(self, values: Numbers) -> Numbers:
         if not is_traced(values) and not np.isfinite(np.asarray(values)).all():
             raise KernelOverflowError.of(self, values.dtype)
         return values
@@ -153,6 +153,11 @@ def typical_value(kernel: Kernel, X: np.ndarray) -> float:
     rows = X[np.linspace(0, len(X) - 1, 256).astype(int)]
     mean = float(np.abs(programs.diagonal(kernel, rows)).mean())
     return mean if 0 < mean < np.inf else 1.0
+
+
+def target_variance(y: np.ndarray) -> float:
+    """The scale of the targets, which is positive for constant ones too."""
+    return float(np.var(y - y[:1], 0, dtype=float).mean()) or 1e-12 * float(np.mean(y**2.0)) or 1.0
 
 
 def scalar(name: str, value: Numbers) -> Numbers:

@@ -125,7 +125,7 @@ def _by_columns(X: Array, Z: Array, weight: Array) -> Array:
     """As `summed`, but slower to run and quicker to compile, for a branch that seldom runs."""
     term = jax.checkpoint(_column_term, prevent_cse=False)
     zeros = jnp.zeros((len(X), len(Z)), X.dtype)
-    return lax.fori_loop(0, X.shape[1], lambda at, total: total + term(X, Z, weight, at), zeros)  # type: ignore[no-any-return]
+    return lax.fori_loop(0, X.shape[1], lambda at, total: total + term(X, Z, weight, at), zeros)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4,))

@@ -66,7 +66,7 @@ def each_tile(
     side, kernel = side_for(kernel, X, X if Z is None else Z), on_device(kernel)
 
     def visit(rows: slice, columns: slice, x: Array, z: Array) -> None:
-        values = as_numpy(_tile(kernel, x, z))
+        values = as_numpy(tile(kernel, x, z))
         use(rows, columns, values[: rows.stop - rows.start, : columns.stop - columns.start])
 
     map_tiles(visit, X, Z, side)
@@ -99,10 +99,10 @@ def by_rows(function: Callable[..., Array], kernel: Any, X: np.ndarray) -> np.nd
 
 
 @compiled
-def _tile(kernel: Any, X: Array, Z: Array) -> Array:
-    return cast(kernel, X.dtype).gram(X, Z)  # type: ignore[no-any-return]
+def tile(kernel: Any, X: Array, Z: Array) -> Array:
+    return cast(kernel, X.dtype).gram(X, Z)
 
 
 @compiled
 def _diagonal(kernel: Any, X: Array) -> Array:
-    return cast(kernel, X.dtype).gram_diagonal(X)  # type: ignore[no-any-return]
+    return cast(kernel, X.dtype).gram_diagonal(X)

@@ -101,7 +101,7 @@ class LengthScaled(Stationary):
     length_scale: Numbers = positive(default=1.0, per_feature=True)
 
     @property  # type: ignore[misc]
-    def gamma(self) -> Numbers:  # type: ignore[override]
+    def gamma(self) -> Numbers:
         return 0.5 / self.length_scale**2
 
     def _gammas(self, X: Array) -> Float[Array, " d"]:

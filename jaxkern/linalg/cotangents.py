@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.programs import Slopes, outer, pullback
+from jaxkern.linalg.programs import Slopes, low_rank_pullback, pullback
 
 
 class SystemSlopes(NamedTuple):
@@ -21,16 +21,14 @@ class SystemSlopes(NamedTuple):
         cls, kernel: Kernel, X: np.ndarray, W: np.ndarray, targets: np.ndarray
     ) -> "SystemSlopes":
         """From the lower triangle of a symmetric cotangent W."""
-        slopes = pullback(kernel, X, None, lambda rows, columns: W[rows, columns])
-        return cls(slopes, W.diagonal().copy(), targets)
+        return cls(pullback(kernel, X, W), W.diagonal().copy(), targets)
 
     @classmethod
     def of_product(
         cls, kernel: Kernel, X: np.ndarray, left: np.ndarray, right: np.ndarray, targets: np.ndarray
     ) -> "SystemSlopes":
         """From the cotangent ``left rightᵀ``."""
-        symmetrised = outer(np.hstack([left, right]) / 2, np.hstack([right, left]))
-        return cls(pullback(kernel, X, None, symmetrised), (left * right).sum(1), targets)
+        return cls(low_rank_pullback(kernel, X, None, left, right), (left * right).sum(1), targets)
 
 
 Pullback: TypeAlias = Callable[[np.ndarray], SystemSlopes]

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.linalg import cholesky, lapack
 from jaxkern.linalg.tiles import positions, untile
 from jaxkern.runtime import precision
 from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.hardware import unbatched
-from jaxkern.runtime.precision import Numbers
+from jaxkern.runtime.precision import Array, Numbers
 
 
 class Triangular(Protocol):
@@ -48,7 +48,7 @@ def matmul(A: Numbers, B: Numbers) -> Numbers:
 def solve_lower(L: Float[Array, "m m"], B: Float[Array, "m t"], transposed: bool) -> Numbers:
     """``L⁻¹ B``, or if `transposed` ``L⁻ᵀ B``. The host may overwrite B."""
     if is_on_host():
-        return lapack.solve_lower(L, B, transposed)  # type: ignore[arg-type]
+        return lapack.solve_lower(L, B, transposed)
     # Under `vmap` one L serves all columns at once, so no batched LAPACK call arises.
     return lax.linalg.triangular_solve(L.T, B, left_side=True, transpose_a=not transposed)
 
@@ -63,7 +63,7 @@ def less_product(C: Numbers, A: Numbers, B: Numbers) -> Numbers:
 
 def lower_times(L: Float[Array, "m m"], B: Float[Array, "m n"]) -> Numbers:
     """``L B``, for a lower triangular L."""
-    return lapack.lower_times(L, B) if is_on_host() else precision.matmul(L, B)  # type: ignore[arg-type]
+    return lapack.lower_times(L, B) if is_on_host() else precision.matmul(L, B)
 
 
 def strip_count(rows: int) -> int:

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
-from jaxtyping import Array
 
 from jaxkern.inputs import pad_rows
 from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.hardware import round_up
+from jaxkern.runtime.precision import Array
 
 T = TypeVar("T")
 

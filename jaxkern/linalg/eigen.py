@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jax import lax
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.linalg.dense import eigh, matmul, orthonormal
 from jaxkern.linalg.refinement import Operator
@@ -13,7 +13,7 @@ from jaxkern.runtime.backend import xp
 from jaxkern.runtime.hardware import round_up
 from jaxkern.runtime.lean import put, take
 from jaxkern.runtime.loops import drive, for_each
-from jaxkern.runtime.precision import is_tracing, without_derivatives
+from jaxkern.runtime.precision import Array, is_tracing, without_derivatives
 from jaxkern.status import Info, Status, first_status
 
 Pairs: TypeAlias = tuple[Float[Array, " k"], Float[Array, "n k"]]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.linalg.preconditioner import Preconditioner, is_left_out
 from jaxkern.linalg.products import View, symmetric_product
@@ -13,7 +13,7 @@ from jaxkern.linalg.refinement import largest_entries
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import staged, xp
 from jaxkern.runtime.loops import drive, repeat
-from jaxkern.runtime.precision import Numbers, namespace
+from jaxkern.runtime.precision import Array, Numbers, namespace
 from jaxkern.status import Status, first_status
 
 # From this many rows, steps in float32 save more time than their second program takes to compile.

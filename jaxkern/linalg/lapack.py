@@ -34,16 +34,16 @@ def matmul(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     if max(A.ndim, B.ndim) > 2 or not (A.size and B.size):
         return np.asarray(A @ B)
     if A.ndim == 1:
-        return matmul(A[None], B)[0]  # type: ignore[no-any-return]
+        return matmul(A[None], B)[0]
     dtype = np.result_type(A, B, np.float32)
     if B.size == len(B):
         a, is_transposed = _for_fortran(A)
         product = _routine("gemv", dtype)(1, a, B.ravel(), trans=is_transposed)
-        return product.reshape(-1, *B.shape[1:])  # type: ignore[no-any-return]
+        return product.reshape(-1, *B.shape[1:])
     if len(A) == 1:
         return matmul(B.T, A[0])[None]
     (b, flips_b), (a, flips_a) = _for_fortran(B.T), _for_fortran(A.T)
-    return _routine("gemm", dtype)(1, b, a, trans_a=flips_b, trans_b=flips_a).T  # type: ignore[no-any-return]
+    return _routine("gemm", dtype)(1, b, a, trans_a=flips_b, trans_b=flips_a).T
 
 
 def add_product(C: np.ndarray, scale: float, A: np.ndarray, B: np.ndarray) -> None:
@@ -89,7 +89,7 @@ def factorise(A: np.ndarray) -> np.ndarray:
 def solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """``A⁻¹ B`` by Cholesky, or NaN if A is not positive definite. This overwrites A."""
     _, solution, failure = _routine("posv", A.dtype)(A.T, B, overwrite_a=True)
-    return solution * np.nan if failure else solution  # type: ignore[no-any-return]
+    return solution * np.nan if failure else solution
 
 
 def invert(L: np.ndarray) -> np.ndarray:
@@ -122,16 +122,16 @@ def solve_lower(L: np.ndarray, B: np.ndarray, transposed: bool) -> np.ndarray:
         return B
     solve = _routine("trsm", L.dtype)
     if B.flags.f_contiguous:
-        return solve(1, L.T, B, trans_a=not transposed, overwrite_b=True)  # type: ignore[no-any-return]
-    return solve(1, L.T, _writable(B), side=True, trans_a=transposed, overwrite_b=True).T  # type: ignore[no-any-return]
+        return solve(1, L.T, B, trans_a=not transposed, overwrite_b=True)
+    return solve(1, L.T, _writable(B), side=True, trans_a=transposed, overwrite_b=True).T
 
 
 def lower_times(L: np.ndarray, B: np.ndarray) -> np.ndarray:
     """``L B``, for a triangular L."""
-    return _routine("trmm", L.dtype)(1, L.T, B.T, side=True).T  # type: ignore[no-any-return]
+    return _routine("trmm", L.dtype)(1, L.T, B.T, side=True).T
 
 
 def times_square(V: np.ndarray, B: np.ndarray) -> np.ndarray:
     """``Vᵀ V B``, for a triangular V."""
     multiply = _routine("trmm", V.dtype)
-    return multiply(1, V.T, multiply(1, V.T, B, trans_a=True), overwrite_b=True)  # type: ignore[no-any-return]
+    return multiply(1, V.T, multiply(1, V.T, B, trans_a=True), overwrite_b=True)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.linalg import cholesky, lapack
 from jaxkern.linalg.cotangents import Pullback, SystemSlopes
@@ -20,7 +20,7 @@ from jaxkern.linalg.refinement import Operator
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split
 from jaxkern.runtime.backend import xp
-from jaxkern.runtime.precision import matmul
+from jaxkern.runtime.precision import Array, matmul
 from jaxkern.status import is_accurate, unless_failed
 
 _PROBES = 128
@@ -53,7 +53,7 @@ def linearised_residuals(
 
     def times(B: np.ndarray) -> np.ndarray:
         product = lapack.times_square(V, B)
-        return product - a * (shift * product.sum(0))  # type: ignore[no-any-return]
+        return product - a * (shift * product.sum(0))
 
     def pull(G: np.ndarray) -> SystemSlopes:
         U, s = times(G / diagonal[:, None]), (G * residual).sum(1) / diagonal

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from jaxkern.linalg import cholesky, lapack
 from jaxkern.linalg.cotangents import Pullback, SystemSlopes
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, diagonal, gram_tiles, per_side, positions, split, times
-from jaxkern.runtime.precision import matmul
+from jaxkern.runtime.precision import Array, matmul
 
 
 class GaussianTerms(NamedTuple):

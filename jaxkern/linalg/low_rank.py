@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from jaxkern.inputs import blocks, pad_rows
 from jaxkern.kernels import Kernel
@@ -27,7 +27,7 @@ from jaxkern.linalg.regularised import unit_of
 from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host, program, staged, working_size, xp
 from jaxkern.runtime.hardware import stream_rows
-from jaxkern.runtime.precision import Numbers, is_tracing, namespace, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, is_tracing, namespace, without_derivatives
 from jaxkern.runtime.progress import progress_bar
 
 T = TypeVar("T")
@@ -163,7 +163,7 @@ def _block_sum(term: Callable[..., T], constants: Any, *arrays: Array) -> T:
 
 @staged
 def _added(total: T, part: T) -> T:
-    return jax.tree.map(xp.add, total, part)  # type: ignore[no-any-return]
+    return jax.tree.map(xp.add, total, part)
 
 
 def _strips(basis: Basis, X: Array) -> list[Array]:

@@ -7,14 +7,14 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import each_tile, side_for
 from jaxkern.linalg import lapack
 from jaxkern.linalg.dense import less_product, solve_lower
 from jaxkern.runtime.backend import xp
-from jaxkern.runtime.precision import Numbers
+from jaxkern.runtime.precision import Array, Numbers
 
 
 class Panels(NamedTuple):
@@ -30,8 +30,7 @@ class Panels(NamedTuple):
 
         def store(rows: slice, columns: slice, values: np.ndarray) -> None:
             target = panels[columns.start // width][rows.start - columns.start :]
-            with np.errstate(all="ignore"):
-                np.multiply(values, scale, out=target[: len(values)])
+            np.multiply(values, scale, out=target[: len(values)])
 
         each_tile(store, kernel, X)
         return cls(tuple(panels))
@@ -82,14 +81,14 @@ class PanelFactor(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype:
-        return self.tops[0].dtype  # type: ignore[no-any-return]
+        return self.tops[0].dtype
 
     @property
     def rows(self) -> int:
         return sum(map(len, self.tops))
 
     def pivots(self) -> Float[Array, " n"]:
-        return xp.concatenate([top.diagonal() for top in self.tops]) ** 2  # type: ignore[no-any-return]
+        return xp.concatenate([top.diagonal() for top in self.tops]) ** 2
 
     def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         parts = self._forward(B.copy())
@@ -100,7 +99,7 @@ class PanelFactor(NamedTuple):
         return solved
 
     def squared_norms(self, B: Float[Array, "n q"]) -> Float[Array, " q"]:
-        return sum(xp.einsum("ij,ij->j", part, part) for part in self._forward(B))  # type: ignore[return-value]
+        return sum(xp.einsum("ij,ij->j", part, part) for part in self._forward(B))
 
     def whole(self) -> np.ndarray:
         L = np.zeros((self.rows, self.rows), self.dtype)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from jaxkern.linalg.dense import matmul, whitener
 from jaxkern.linalg.devices import device_count
@@ -11,7 +11,7 @@ from jaxkern.linalg.products import cross_gram, kernel_product
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import staged, xp
 from jaxkern.runtime.hardware import memory_limit
-from jaxkern.runtime.precision import is_tracing
+from jaxkern.runtime.precision import Array, is_tracing
 
 _MOST_STORED_BYTES = 1.2e9
 

@@ -5,11 +5,11 @@ Their Gram matrix would add the squares of large and small features, and so roun
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.linalg.dense import matmul, orthonormaliser
 from jaxkern.runtime.backend import xp
-from jaxkern.runtime.precision import without_derivatives
+from jaxkern.runtime.precision import Array, without_derivatives
 
 
 class Primal(NamedTuple):

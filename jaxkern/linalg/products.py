@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel, Precomputed
@@ -20,7 +20,7 @@ from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host, staged, xp
 from jaxkern.runtime.hardware import block_rows, stream_rows, tiling
 from jaxkern.runtime.lean import put, take
-from jaxkern.runtime.precision import Numbers, matmul, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, matmul, without_derivatives
 
 
 def gram(kernel: Kernel, X: Numbers, Z: Numbers) -> Numbers:
@@ -67,7 +67,7 @@ def kernel_product(
 ) -> Float[Array, "n t"]:
     """``kernel(X, Z) @ V``, a block of rows at a time, in the backward pass too."""
     if is_on_host():
-        return programs.kernel_product(kernel, X, Z, V)  # type: ignore[arg-type, return-value]
+        return programs.kernel_product(kernel, X, Z, V)  # type: ignore[]
     # Each block prepares its columns again, so very long ones are cut too.
     parts = -(-len(Z) // block_rows(128))
     width = -(-len(Z) // parts)
@@ -107,7 +107,7 @@ class View(NamedTuple):
 def symmetric_product(matrix: View, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
     """The matrix times V, from half of its entries, and with no reverse-mode derivative."""
     if is_on_host():
-        return programs.symmetric_product(*matrix, V)  # type: ignore[arg-type, return-value]
+        return programs.symmetric_product(*matrix, V)  # type: ignore[]
     count = -(-2 * len(V) // stream_rows())
     width = -(-len(V) // count)
     left, right, weights = (
@@ -147,7 +147,7 @@ def magnification(diagonal: Array, coef: Array, scale: Array) -> Array:
     # |k(x, z)| ≤ √(k(x, x) k(z, z)), and independent rounding errors add in squares.
     diagonal, coef, scale = without_derivatives((abs(diagonal), coef, scale))
     terms = xp.linalg.norm(xp.sqrt(diagonal)[:, None] * coef, axis=0) * xp.sqrt(diagonal.mean())
-    return (terms / xp.where(scale > 0, scale, xp.inf)).max()  # type: ignore[no-any-return]
+    return (terms / xp.where(scale > 0, scale, xp.inf)).max()
 
 
 class Subset(NamedTuple):

@@ -12,19 +12,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.inputs import blocks
+from jaxkern.inputs import blocks, pad_rows
 from jaxkern.kernels import Kernel
-from jaxkern.kernels.programs import gram, map_tiles, on_cores, shared_blocks, side_for
-from jaxkern.linalg import lapack
+from jaxkern.kernels.programs import map_tiles, on_cores, shared_blocks, side_for, tile
 from jaxkern.params import cast, hyperparameters, replace
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import is_wide, product_shape, tile_side
-from jaxkern.runtime.precision import as_numpy, matmul, on_device
+from jaxkern.runtime.precision import Numbers, as_numpy, matmul, on_device
 
 Slopes: TypeAlias = dict[str, np.ndarray]
 """The derivative in each hyperparameter, by name."""
-Cotangent: TypeAlias = Callable[[slice, slice], np.ndarray]
-"""The block of W on some rows and columns."""
 
 # A product of so few kernel values gains less from a program of its own than that takes to compile.
 _FEW_VALUES = 2**21
@@ -41,14 +38,15 @@ def times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t
 def kernel_product(kernel: Kernel, X: np.ndarray, Z: np.ndarray, V: np.ndarray) -> np.ndarray:
     """``kernel(X, Z) @ V``, for a matrix V."""
     height, width = product_shape(len(X), len(Z))
+    product = _product
     if V.shape[1] > 1 and height > 128 and len(X) * len(Z) <= _FEW_VALUES:
-        return lapack.matmul(gram(kernel, X, Z), V)
+        height, width, product = 512, 512, _tile_product
     kernel = on_device(kernel)
     pairs = zip(shared_blocks(Z, width, len(X) > height), blocks(V, width, 0), strict=True)
     terms = [(z, v) for (_, z), (_, v) in pairs]
 
     def of_rows(block: tuple[slice, Array]) -> np.ndarray:
-        parts = [_product(kernel, block[1], *term) for term in terms]
+        parts = [product(kernel, block[1], *term) for term in terms]
         return functools.reduce(np.add, map(as_numpy, parts))
 
     return np.concatenate(on_cores(of_rows, blocks(X, height)))[: len(X)]
@@ -63,10 +61,8 @@ def symmetric_product(
         entries: A kernel's bound method.
     """
     side, entries = tile_side(len(V), True), on_device(entries)
-    parts = [
-        [part for _, part in blocks(*cut)] for cut in [(left, side), (right, side), (V, side, 0)]
-    ]
-    x, z, v = parts
+    x, z = ([part for _, part in blocks(rows, side)] for rows in (left, right))
+    v = [part for _, part in blocks(V, side, 0)]
 
     def of_rows(i: int) -> np.ndarray:
         """What a row of lower tiles adds, with its mirror image."""
@@ -82,32 +78,55 @@ def symmetric_product(
     return total[: len(V)]
 
 
-def pullback(kernel: Kernel, X: np.ndarray, Z: np.ndarray | None, W: Cotangent) -> Slopes:
-    """The slopes of ``Σ W ∘ kernel(X, Z)``.
+def pullback(kernel: Kernel, X: np.ndarray, W: np.ndarray) -> Slopes:
+    """The slopes of ``Σ W ∘ kernel(X)``, from the lower triangle of a symmetric W."""
+    side = side_for(kernel, X)
 
-    With no Z, W is symmetric, and only its lower triangle is read.
-    """
+    def cotangent(rows: slice, columns: slice) -> np.ndarray:
+        block, padded = W[rows, columns], _aligned_zeros(side, X.dtype)
+        own = padded[: len(block), : block.shape[1]]
+        # An entry below the diagonal stands for its mirror image too.
+        if rows == columns:
+            np.multiply(block, 2, out=own, where=_lower_triangle(side)[: len(own), : len(own)])
+            np.fill_diagonal(own, block.diagonal())
+        else:
+            np.multiply(block, 2, out=own)
+        return padded
+
+    return _over_tiles(cotangent, kernel, X, None, side)
+
+
+def low_rank_pullback(
+    kernel: Kernel, X: np.ndarray, Z: np.ndarray | None, left: np.ndarray, right: np.ndarray
+) -> Slopes:
+    """The slopes of ``Σ (left rightᵀ) ∘ kernel(X, Z)``, where no Z stands for X."""
+    side = side_for(kernel, X, X if Z is None else Z)
+    if Z is None:  # Each lower tile takes on its mirror image.
+        left, right = np.hstack([left, right]), np.hstack([right, left])
+
+    def cotangent(rows: slice, columns: slice) -> Array:
+        share = 0.5 if Z is None and rows == columns else 1
+        factors = (pad_rows(part, side, 0) for part in (share * left[rows], right[columns]))
+        return _outer(*(part.astype(X.dtype, copy=False) for part in factors))
+
+    return _over_tiles(cotangent, kernel, X, Z, side)
+
+
+def _over_tiles(
+    cotangent: Callable[[slice, slice], Numbers],
+    kernel: Kernel,
+    X: np.ndarray,
+    Z: np.ndarray | None,
+    side: int,
+) -> Slopes:
     if not hyperparameters(kernel):
         return {}
-    side, kernel = side_for(kernel, X, X if Z is None else Z), on_device(kernel)
+    kernel = on_device(kernel)
 
     def of_tile(rows: slice, columns: slice, x: Array, z: Array) -> Slopes:
-        block, padded = W(rows, columns), _aligned_zeros(side, X.dtype)
-        own = padded[: len(block), : block.shape[1]]
-        if Z is None and rows == columns:
-            np.copyto(own, block, where=_lower_triangle(side)[: len(block), : len(block)])
-            np.fill_diagonal(own, block.diagonal() / 2)
-        else:
-            own[:] = block
-        return jax.tree.map(as_numpy, _pullback(kernel, x, z, padded))  # type: ignore[no-any-return]
+        return jax.tree.map(as_numpy, _pullback(kernel, x, z, cotangent(rows, columns)))
 
-    total = added(*map_tiles(of_tile, X, Z, side))
-    return total if Z is not None else added(total, total)  # The mirror image adds as much.
-
-
-def outer(left: np.ndarray, right: np.ndarray) -> Cotangent:
-    """The cotangent ``left rightᵀ``, which is never whole in memory."""
-    return lambda rows, columns: lapack.matmul(left[rows], right[columns].T)
+    return added(*map_tiles(of_tile, X, Z, side))
 
 
 def row_pullback(
@@ -149,23 +168,36 @@ def _product(kernel: Kernel, X: Array, Z: Array, V: Array) -> Array:
     return jax.lax.map(lambda rows: times(kernel.gram(rows, Z), V), parts).reshape(len(X), -1)
 
 
+def _tile_product(kernel: Kernel, X: Array, Z: Array, V: Array) -> Array:
+    """As `_product`, from the tile's program and one that is trivial to compile."""
+    return _times(tile(kernel, X, Z), V)
+
+
+_times = compiled(times)
+
+
+@compiled
+def _outer(left: Array, right: Array) -> Array:
+    return matmul(left, right.T)
+
+
 @compiled
 def _both_products(
     entries: Callable[[Array, Array], Array], X: Array, Z: Array, of_Z: Array, of_X: Array
 ) -> tuple[Array, Array]:
-    tile = entries(X, Z)
+    K = entries(X, Z)
     if of_X.shape[1] == 1:
-        across = (tile * of_X.astype(tile.dtype)).sum(0)[:, None]
+        across = (K * of_X.astype(K.dtype)).sum(0)[:, None]
     else:
-        across = matmul(of_X.T.astype(tile.dtype), tile).T
-    return times(tile, of_Z), across.astype(of_X.dtype)
+        across = matmul(of_X.T.astype(K.dtype), K).T
+    return times(K, of_Z), across.astype(of_X.dtype)
 
 
 def _slopes(function: Callable[[Kernel], Array], kernel: Kernel, weight: Array) -> Slopes:
     def total(values: Slopes) -> Array:
         return (weight * function(cast(replace(kernel, values), weight.dtype))).sum()
 
-    return jax.grad(total)({name: one.value for name, one in hyperparameters(kernel).items()})  # type: ignore[no-any-return]
+    return jax.grad(total)({name: one.value for name, one in hyperparameters(kernel).items()})
 
 
 @compiled

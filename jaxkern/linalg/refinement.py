@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.linalg.dense import matmul
 from jaxkern.runtime.backend import xp
 from jaxkern.runtime.lean import largest
 from jaxkern.runtime.loops import branch, drive
-from jaxkern.runtime.precision import is_tracing
+from jaxkern.runtime.precision import Array, is_tracing
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, first_status, unless_failed
 
 Operator = Callable[[Array], Array]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import each_tile, is_slow
@@ -20,7 +20,7 @@ from jaxkern.runtime.backend import is_on_host, xp
 from jaxkern.runtime.hardware import memory_limit
 from jaxkern.runtime.lean import largest, scatter_add
 from jaxkern.runtime.loops import stacked
-from jaxkern.runtime.precision import is_tracing
+from jaxkern.runtime.precision import Array, is_tracing
 from jaxkern.status import Info, unless_failed
 
 _MANY_TARGETS = 64

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.linalg.dense import matmul, whitener
 from jaxkern.linalg.devices import map_blocks
@@ -21,7 +21,7 @@ from jaxkern.linalg.products import gram, kernel_product
 from jaxkern.runtime.backend import staged, xp
 from jaxkern.runtime.hardware import round_up, stream_rows
 from jaxkern.runtime.loops import checkpointed
-from jaxkern.runtime.precision import Numbers, is_tracing, on_host, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, is_tracing, on_host, without_derivatives
 from jaxkern.status import (
     is_accurate,
     unless_failed,

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array
 
 from jaxkern.boundary import Precise, precise_method
 from jaxkern.inputs import as_rows, column_names, in_one_dtype, pad_rows, require_columns
@@ -14,7 +13,7 @@ from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import kernel_product
 from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host, staged, working_size
-from jaxkern.runtime.precision import Numbers, as_numpy, is_tracing, on_host
+from jaxkern.runtime.precision import Array, Numbers, as_numpy, is_tracing, on_host
 from jaxkern.status import Info, KernelOverflowError, SolveError, is_accurate, unless_failed
 
 # Queries are answered this many at a time, so memory stays flat and Ctrl-C works.
@@ -72,6 +71,7 @@ def kernel_sum(
     X: Numbers,
 ) -> Numbers:
     """`Expansion.evaluate` on bare fields, since a module takes longer to build than a sum."""
+    require_centers(centers)
     centers, coef = on_host((centers, coef))
     centers, coef, X = in_one_dtype(centers, coef, as_rows(X, "X", centers.shape[1]))
     if not len(centers):
@@ -83,6 +83,14 @@ def kernel_sum(
         terms = pad_rows(centers, size), pad_rows(coef, size, 0), intercept, magnified
         values = in_chunks(lambda rows: _evaluate(kernel, *terms, rows), X)
     return checked_values(values, kernel, coef, magnified)
+
+
+def require_centers(centers: Numbers) -> None:
+    if centers is None:
+        raise TypeError(
+            "This fit is to a precomputed or callable kernel, or to wide sparse rows, and so holds "
+            "no centres. Predict with its estimator."
+        )
 
 
 def checked_values(values: Numbers, kernel: Kernel, coef: Numbers, magnified: Numbers) -> Numbers:

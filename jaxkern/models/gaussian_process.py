@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_dataset, column_names, pad_rows
-from jaxkern.kernels.base import require_kernel, scalar, typical_value
+from jaxkern.kernels.base import require_kernel, scalar, target_variance, typical_value
 from jaxkern.linalg.likelihood import GaussianTerms, gaussian_terms, linearised_terms
 from jaxkern.linalg.programs import Slopes, added
 from jaxkern.linalg.regularised import System
@@ -28,7 +28,7 @@ from jaxkern.params import (
 )
 from jaxkern.runtime.backend import is_on_host, staged, xp
 from jaxkern.runtime.lean import largest
-from jaxkern.runtime.precision import Numbers, is_tracing, on_host, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, is_tracing, on_host, without_derivatives
 from jaxkern.solvers import ExactSolver, solver_for
 from jaxkern.solvers.base import require_held_out_memory
 from jaxkern.solvers.failures import diagnose, least_noise, warn_if_unfinished
@@ -184,11 +184,6 @@ class GaussianProcess(LinearSmoother):
         if self.mean.size not in (1, y[0].size):
             raise ValueError(f"mean has {self.mean.size} values, but y has {y[0].size} targets.")
         return y.reshape(len(y), -1) - self.mean.reshape(1, -1)
-
-
-def target_variance(y: np.ndarray) -> float:
-    """The scale of the targets, which is positive for constant ones too."""
-    return float(np.var(y - y[:1], 0, dtype=float).mean()) or 1e-12 * float(np.mean(y**2.0)) or 1.0
 
 
 def _pivot_errors(system: System, terms: GaussianTerms) -> Array:

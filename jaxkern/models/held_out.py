@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxkern.inputs import pad_rows
@@ -85,6 +86,10 @@ class Dataset(eqx.Module):
         size = size_class(len(X))
         padded = pad_rows(X, size), pad_rows(y, size), pad_rows(weight, size, 0)
         return cls(*padded, np.int32(len(X)), **options)
+
+    def on_device(self) -> tuple[jax.Array, ...]:
+        """X, y and the weights, ready for traced indices."""
+        return tuple(map(jax.numpy.asarray, (self.X, self.y, self.weight)))
 
     def unpadded(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.X[: self.rows], self.y[: self.rows], self.weight[: self.rows]

@@ -99,18 +99,19 @@ class Model(Tunable):
 
     def held_out(self, data: Dataset) -> Array:
         """In a trace, each fold's predictions or decision values on its test rows."""
-        X, y, folds = data.X, data.y, data.folds
+        (X, y, weight), folds = data.on_device(), data.folds
+        is_classifier = self.task is Task.CLASSIFICATION
+        y = y.astype(np.int32) if is_classifier else y
         assert folds is not None
 
         def refit(split: tuple[Array, Array]) -> Array:
             (train, is_real), (test, _) = (real_rows(rows, len(X)) for rows in split)
-            weight = jnp.where(is_real, data.weight[train], 0)
-            fitted = self.on_rows(train).fit(X[train], y[train], sample_weight=weight)
-            is_classifier = self.task is Task.CLASSIFICATION
+            own_weight = jnp.where(is_real, weight[train], 0)
+            fitted = self.on_rows(train).fit(X[train], y[train], sample_weight=own_weight)
             values = fitted.decision_function(X[test]) if is_classifier else fitted.predict(X[test])
             # A loss has no `info` in which to admit an unfinished solve.
             info = getattr(fitted, "info", None)
-            return values if info is None else unless_failed(values, info.ok)  # type: ignore[no-any-return]
+            return values if info is None else unless_failed(values, info.ok)
 
         # The checkpoint keeps the backward pass from holding a factor for each fold.
         is_many = len(folds.test) > FEW_FOLDS
@@ -138,7 +139,7 @@ class Model(Tunable):
 
     def on_rows(self, rows: Array) -> Self:
         """The model for a fit on these rows, where it holds a value for each."""
-        return _on_rows(self, rows)  # type: ignore[no-any-return]
+        return _on_rows(self, rows)
 
     def calibrated(self, fit: Any, y: np.ndarray, weight: np.ndarray, pinned: set[str]) -> Any:
         """The model and its fit, with what held-out predictions cannot tell set from the data.

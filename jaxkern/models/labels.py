@@ -57,3 +57,10 @@ def votes(decision: Numbers, classes: int) -> Numbers:
     decision = decision.reshape(len(decision), -1)
     is_positive = decision >= 0 if classes == 2 else decision > 0
     return (is_positive.T[pair] == (sign > 0)[..., None]).sum(1, dtype=np.int32).T
+
+
+def graded_votes(decision: np.ndarray, classes: int) -> np.ndarray:
+    """The votes plus their confidence, squashed so that it can break a tie but not overturn one."""
+    pair, sign = pairs_of(classes)
+    confidence = (decision[:, pair] * sign).sum(-1)
+    return np.asarray(votes(decision, classes) + confidence / (3 * (np.abs(confidence) + 1)))

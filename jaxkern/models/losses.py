@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.inputs import blocks
 from jaxkern.models.labels import codes, pairs_of
@@ -15,7 +15,7 @@ from jaxkern.runtime.backend import xp
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.lean import scatter_add
 from jaxkern.runtime.loops import repeat
-from jaxkern.runtime.precision import Numbers, as_numpy, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, as_numpy, without_derivatives
 
 _ROWS_PER_CALL = 1024
 # Sharper than this, the loss would reward differences as small as the solver's tolerance.
@@ -89,7 +89,7 @@ class MarginLoss(Loss):
     ranking: bool = eqx.field(static=True, default=False)
 
     def mean(self, y: Array, predictions: Array, weight: Float[Array, " n"]) -> Array:
-        return self.value_and_cotangent(y, predictions, weight)[0]  # type: ignore[arg-type, no-any-return]
+        return self.value_and_cotangent(y, predictions, weight)[0]  # type: ignore[]
 
     def value_and_cotangent(
         self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray
@@ -112,11 +112,13 @@ class MarginLoss(Loss):
         else:
             own = labels[:, None, None] + xp.zeros((1, 1, classes - 1), np.int32)
             terms = [(own, one), ((own + xp.arange(1, classes)[None, None]) % classes, -one)]
-        margins = sum(sign * decision[rows, column] for column, sign in terms)
+        margins: Array = sum(sign * decision[rows, column] for column, sign in terms)
 
         contests = _Contests.of(margins, share)
         value, slopes = contests.value_and_slopes(contests.best_sharpness())
-        cotangent = sum(scatter_add(decision.shape, (rows, at), s * slopes) for at, s in terms)
+        cotangent: Array = sum(
+            scatter_add(decision.shape, (rows, at), s * slopes) for at, s in terms
+        )
         return value, (cotangent - centring * cotangent.sum()).reshape(predictions.shape)
 
 

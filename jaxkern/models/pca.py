@@ -1,12 +1,13 @@
 """Kernel principal component analysis."""
 
+import dataclasses
 import functools
 import warnings
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_rows, as_weights, column_names, in_one_dtype, pad_rows
@@ -27,7 +28,14 @@ from jaxkern.models.interface import Model, Task
 from jaxkern.params import cast, check_values
 from jaxkern.runtime.backend import staged, working_size, xp
 from jaxkern.runtime.hardware import memory_limit
-from jaxkern.runtime.precision import Numbers, is_tracing, namespace, on_host, without_derivatives
+from jaxkern.runtime.precision import (
+    Array,
+    Numbers,
+    is_tracing,
+    namespace,
+    on_host,
+    without_derivatives,
+)
 from jaxkern.solvers.base import require_count, require_matrices
 from jaxkern.solvers.least_squares import Terms
 from jaxkern.solvers.nystrom import Nystrom
@@ -161,6 +169,12 @@ class Components(Expansion):
     def transform(self, X: Numbers) -> Numbers:
         """The score of each row of X on each component."""
         return self.evaluate(X)
+
+    def keeping(self, kept: np.ndarray) -> "Components":
+        """With only the components in a mask."""
+        names = "coef", "intercept", "eigenvalues", "eigenvectors"
+        parts = {name: getattr(self, name)[..., kept] for name in names}
+        return dataclasses.replace(self, digits=None, **parts)
 
 
 class _Found(NamedTuple):

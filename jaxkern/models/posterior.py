@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array
 
 from jaxkern.boundary import float64_scope, precise_method, protected
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
@@ -23,7 +22,7 @@ from jaxkern.params import (
 from jaxkern.runtime.backend import working_size, xp
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.loops import checkpointed
-from jaxkern.runtime.precision import Numbers, as_numpy, is_traced, is_tracing
+from jaxkern.runtime.precision import Array, Numbers, as_numpy, is_traced, is_tracing
 from jaxkern.solvers import ExactSolver
 from jaxkern.solvers.base import require_count, require_matrices
 from jaxkern.status import is_accurate, unless_failed

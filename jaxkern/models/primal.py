@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel, Linear
@@ -15,7 +15,7 @@ from jaxkern.params import cast, hyperparameters, replace
 from jaxkern.runtime.backend import staged, xp
 from jaxkern.runtime.hardware import memory_limit
 from jaxkern.runtime.loops import branch
-from jaxkern.runtime.precision import Numbers, is_tracing, on_host, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, is_tracing, on_host, without_derivatives
 from jaxkern.solvers.least_squares import LeastSquares, Terms
 from jaxkern.status import Info, Status, first_status, is_accurate, unless_failed
 
@@ -56,7 +56,7 @@ def fit_primal(problem: LeastSquares, y: Numbers) -> PrimalFit:
     terms, slopes = on_host(_solve(problem.padded()))
     centers = problem.X if is_tracing() else problem.X.copy()
     terms, slopes = terms.leading(len(y)).shaped(y), slopes.reshape(-1, *y.shape[1:])
-    return PrimalFit(problem.kernel, centers, *terms, slopes)
+    return PrimalFit(problem.kernel, centers, *terms, slopes=slopes)
 
 
 def primal_loo_residuals(problem: LeastSquares, otherwise: Callable[[], Array]) -> Array:

@@ -2,7 +2,6 @@
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array
 
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_dataset
@@ -23,8 +22,8 @@ from jaxkern.models.primal import (
 from jaxkern.models.smoother import LinearSmoother
 from jaxkern.params import Range, cast, check_values, positive
 from jaxkern.runtime.backend import staged, xp
-from jaxkern.runtime.precision import Numbers, is_tracing, on_host
-from jaxkern.solvers import Solver, solver_for
+from jaxkern.runtime.precision import Array, Numbers, is_tracing, on_host
+from jaxkern.solvers import Solver, as_solver, solver_for
 from jaxkern.solvers.base import require_matrices
 from jaxkern.solvers.failures import diagnose, least_noise, warn_if_unfinished
 from jaxkern.solvers.least_squares import LeastSquares, Terms
@@ -50,10 +49,7 @@ class Ridge(LinearSmoother):
 
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
-        if not isinstance(self.solver, Solver | None):
-            raise TypeError(
-                f"solver must be None, Cholesky(), CG() or Nystrom(n_centers), not {self.solver!r}."
-            )
+        as_solver(self.solver)
 
     @precise_method
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Expansion:

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array
 
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
@@ -16,8 +15,8 @@ from jaxkern.models.held_out import Dataset, Folds, Linearised
 from jaxkern.models.interface import Model
 from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host, xp
-from jaxkern.runtime.precision import Numbers
-from jaxkern.solvers import Cholesky, Solver, solver_for
+from jaxkern.runtime.precision import Array, Numbers
+from jaxkern.solvers import Solver, as_solver, solver_for
 from jaxkern.solvers.base import require_held_out_memory
 from jaxkern.solvers.held_out import FEW_FOLDS, from_one_inverse, from_refits
 from jaxkern.solvers.least_squares import LeastSquares
@@ -80,7 +79,7 @@ class LinearSmoother(Model):
 
     @property
     def _solver(self) -> Solver:
-        return Cholesky() if self.solver is None else self.solver  # type: ignore[no-any-return]
+        return as_solver(self.solver)
 
     def _has_pullback(self, data: Dataset) -> bool:
         return is_on_host() and self._is_standard and self._solver.is_exact
@@ -103,9 +102,9 @@ class LinearSmoother(Model):
             residuals, pull = linearised_residuals(system, Y, problem.has_intercept, data.sketch)
             return pad_rows(residuals, len(data.X))[None], lambda G: pull(G[0, : len(X)])
         if self._inverts(folds, X):
-            return from_one_inverse(problem, folds.test)  # type: ignore[return-value]
+            return from_one_inverse(problem, folds.test)
         solver = solver_for(self.solver, X[: folds.train.shape[1]])
-        return from_refits(problem, solver, folds.splits(), folds.test.shape[1])  # type: ignore[return-value]
+        return from_refits(problem, solver, folds.splits(), folds.test.shape[1])
 
     def _slopes(self, problem: LeastSquares, found: SystemSlopes) -> Slopes:
         # A row's noise is alpha over its weight, but at weight zero it levels off.

@@ -74,7 +74,7 @@ def differentiable(
         return lax.custom_linear_solve(linearised, right, solve, symmetric=True)
 
     def root(a: Array, b: Array) -> tuple[Array, Array]:
-        return lax.custom_root(conditions, (a, b), lambda _, known: known, tangent_solve)  # type: ignore[no-any-return]
+        return lax.custom_root(conditions, (a, b), lambda _, known: known, tangent_solve)
 
     # Inside a loop, older versions of JAX would forget the root's rule for second derivatives.
     forgets = jax.__version_info__ < (0, 12)

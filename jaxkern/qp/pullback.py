@@ -13,7 +13,7 @@ from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import diagonal, gram
 from jaxkern.linalg import lapack
 from jaxkern.linalg.panels import Panels
-from jaxkern.linalg.programs import Slopes, kernel_product, outer, pullback
+from jaxkern.linalg.programs import Slopes, kernel_product, low_rank_pullback
 from jaxkern.qp.batch import Solution
 from jaxkern.qp.derivative import jitter_share
 from jaxkern.qp.problem import Dual
@@ -49,10 +49,11 @@ class SolvedDuals(NamedTuple):
         """A column for each dual."""
         rows, places = self._rows_of(self.found.a != 0)
         coef = _by_row(self.found.a, places, len(rows))
-        return kernel_product(self.kernel, self.queries, self.X[rows], coef) + self.found.intercept  # type: ignore[no-any-return]
+        return kernel_product(self.kernel, self.queries, self.X[rows], coef) + self.found.intercept
 
     def pull(self, G: np.ndarray) -> DualSlopes:
-        a, is_free = self.found.a, self.duals.is_free(self.found.a)
+        a = self.found.a
+        is_free = np.asarray(self.duals.is_free(a))
         anchors = self._anchors(is_free)
         rows, places = self._rows_of((a != 0) | anchors)
         centers = self.X[rows]
@@ -73,13 +74,14 @@ class SolvedDuals(NamedTuple):
             _by_row(part, places, len(rows)) for part in (a, a * ~is_free, side * anchors)
         )
         moving = np.flatnonzero(V.any(1))
-        at_bounds = ((pulled - beta) * bounded).sum()
-        through_free = (V[moving] * matrix.times(moving, bounded)).sum() if bounded.any() else 0
-        left = np.vstack([self.queries, centers[moving]])
-        W = outer(np.vstack([G, -V[moving]]), coef)
+        log_box = ((pulled - beta) * bounded).sum()
+        if len(moving) and bounded.any():
+            pushed = kernel_product(self.kernel, centers[moving], centers, bounded)
+            log_box -= (V[moving] * pushed).sum()
+        rows, left = np.vstack([self.queries, centers[moving]]), np.vstack([G, -V[moving]])
         return DualSlopes(
-            kernel=pullback(self.kernel, left, centers, W),
-            log_box=at_bounds - through_free,
+            kernel=low_rank_pullback(self.kernel, rows, centers, left, coef),
+            log_box=log_box,
             epsilon=-(V * sides).sum(),
             total=beta,
         )
@@ -121,11 +123,6 @@ class _Matrix(NamedTuple):
     def of(cls, kernel: Kernel, X: np.ndarray) -> "_Matrix":
         stored = gram(kernel, X) if len(X) <= _MOST_STORED else None
         return cls(kernel, X, stored, diagonal(kernel, X) if stored is None else stored.diagonal())
-
-    def times(self, rows: np.ndarray, V: np.ndarray) -> np.ndarray:
-        if self.stored is None and len(rows):
-            return kernel_product(self.kernel, self.X[rows], self.X, V)
-        return lapack.matmul(self.stored, V)[rows] if len(rows) else V[rows]  # type: ignore[arg-type]
 
     def solve_bordered(
         self, rows: np.ndarray, right: np.ndarray, total: float

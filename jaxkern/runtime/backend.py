@@ -57,7 +57,7 @@ def program(function: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(function)
     def call(*arguments: Any) -> T:
         result = run(*arguments)
-        return jax.tree.map(as_numpy, result) if is_on_host() else result  # type: ignore[no-any-return]
+        return jax.tree.map(as_numpy, result) if is_on_host() else result
 
     return call
 

@@ -45,7 +45,7 @@ def compiled(function: Callable[..., T]) -> Callable[..., T]:
         leaves, structure = jax.tree.flatten(arguments)
         arrays = [leaf if isinstance(leaf, _ARRAYS) else None for leaf in leaves]
         others = tuple(None if isinstance(leaf, _ARRAYS) else leaf for leaf in leaves)
-        return jitted((structure, others), arrays)  # type: ignore[no-any-return]
+        return jitted((structure, others), arrays)
 
     return call
 

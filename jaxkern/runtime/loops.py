@@ -39,7 +39,7 @@ def for_each(start: Numbers, stop: Numbers, step: Callable[[Any, S], S], state: 
     """`lax.fori_loop`, which leaves no loop to compile where there is at most one step."""
     is_short = isinstance(start, int) and isinstance(stop, int) and stop - start <= 1
     if is_tracing() and not is_short:
-        return lax.fori_loop(start, stop, step, state)  # type: ignore[no-any-return]
+        return lax.fori_loop(start, stop, step, state)
     for at in range(start, stop):
         state = step(at, state)
     return state
@@ -48,17 +48,19 @@ def for_each(start: Numbers, stop: Numbers, step: Callable[[Any, S], S], state: 
 def branch(condition: Numbers, if_true: Callable[[], S], if_false: Callable[[], S]) -> S:
     """`lax.cond`."""
     if is_tracing():
-        return lax.cond(condition, if_true, if_false)  # type: ignore[no-any-return]
+        return lax.cond(condition, if_true, if_false)
     return if_true() if condition else if_false()
 
 
 def stacked(function: Callable[[Any], S], stacks: Any) -> S:
     """`lax.map`: the function of each slice along the leading axis."""
     if is_tracing():
-        return lax.map(function, stacks)  # type: ignore[no-any-return]
+        return lax.map(function, stacks)
     leaves, structure = jax.tree.flatten(stacks)
-    results = [function(structure.unflatten(slices)) for slices in zip(*leaves, strict=True)]
-    return jax.tree.map(lambda *parts: xp.stack(parts), *results)  # type: ignore[no-any-return]
+    results = [
+        function(jax.tree.unflatten(structure, slices)) for slices in zip(*leaves, strict=True)
+    ]
+    return jax.tree.map(lambda *parts: xp.stack(parts), *results)
 
 
 def checkpointed(function: Callable[..., S]) -> Callable[..., S]:

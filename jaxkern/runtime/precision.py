@@ -14,6 +14,9 @@ from jax.extend.core import get_opaque_trace_state
 Numbers: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer; at the public surface, anything array-like."""
 
+Array: TypeAlias = Any
+"""An array in an algorithm for both back ends: NumPy's on the host, and otherwise JAX's."""
+
 T = TypeVar("T")
 
 # The defaults are TF32 on a GPU and bfloat16 on a TPU.
@@ -50,7 +53,7 @@ def on_host(tree: T) -> T:
         is_concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
         return as_numpy(leaf).copy() if is_concrete else leaf
 
-    return jax.tree.map(copied, tree)  # type: ignore[no-any-return]
+    return jax.tree.map(copied, tree)
 
 
 def on_device(tree: T) -> T:

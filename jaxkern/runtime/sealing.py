@@ -45,7 +45,7 @@ def sealed(function: Callable[..., T], *arguments: Any, x64: bool) -> T:
         return moving
 
     results = _bind(traced_results, traced, x64=x64)
-    return eqx.combine(results, concrete_results[0])  # type: ignore[no-any-return]
+    return eqx.combine(results, concrete_results[0])
 
 
 def _is_tracer(leaf: Any) -> bool:
@@ -66,7 +66,7 @@ def _bind(function: Callable[..., T], *trees: Any, x64: bool) -> T:
         if jax.tree.leaves(captured):
             program = jax.make_jaxpr(explicit)(captured, *jax.tree.leaves(types))
     results = _sealed.bind(*jax.tree.leaves((captured, trees)), call=_Call(program, x64))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)  # type: ignore[no-any-return]
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def _lower(context: Any, *operands: Any, call: _Call) -> Any:

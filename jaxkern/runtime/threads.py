@@ -7,9 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from jaxkern.runtime.hardware import core_count
 
@@ -34,13 +35,19 @@ def in_background(
         stop: Set at the end of the block, for a function that can end early.
     """
     device, is_over = jax.default_device.value, stop or threading.Event()
+    errors: Any = np.geterr()
     futures: list[Future[T]] = [Future() for _ in items]
     waiting: queue.SimpleQueue[tuple[S, Future[T]]] = queue.SimpleQueue()
     for task in zip(items, futures, strict=True):
         waiting.put(task)
 
     def work() -> None:
-        with jax.enable_x64(True), jax.default_device(device), contextlib.suppress(queue.Empty):
+        with (
+            jax.enable_x64(True),
+            jax.default_device(device),
+            np.errstate(**errors),
+            contextlib.suppress(queue.Empty),
+        ):
             while not is_over.is_set():
                 item, future = waiting.get_nowait()
                 try:
@@ -64,7 +71,8 @@ def map_threads(
 ) -> list[T]:
     """The function of each item, on every core. The first error ends it, and sets `stop`."""
     # A mesh belongs to this thread, and its devices must all work on the same item.
-    if len(items) == 1 or not jax.sharding.get_abstract_mesh().empty:
+    is_worker = threading.current_thread().name == _NAME  # The cores are busy already.
+    if len(items) == 1 or is_worker or not jax.sharding.get_abstract_mesh().empty:
         return list(map(function, items))
     # The spare thread keeps the cores busy while another holds the interpreter.
     with in_background(function, items, core_count() + 1, stop) as futures:

@@ -202,7 +202,7 @@ def follow(
 
     @jax.jit
     def update(point: Any, value: Any, gradient: Any, state: Any) -> tuple[jax.Array, Any]:
-        return optimizer.update(gradient, state, point, value=value, grad=gradient, value_fn=merit)  # type: ignore[no-any-return]
+        return optimizer.update(gradient, state, point, value=value, grad=gradient, value_fn=merit)
 
     state, merits = optimizer.init(jax.numpy.asarray(current.point)), [current.merit]
     for _ in range(steps):

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern.kernels.base import target_variance
 from jaxkern.linalg.programs import Slopes
-from jaxkern.models.gaussian_process import target_variance
 from jaxkern.models.held_out import Dataset
 from jaxkern.models.interface import as_model
 from jaxkern.params import cast, replace, require_row_values

@@ -103,33 +103,60 @@ def tune(
     if y is None and objective is None:
         raise ValueError("y is missing. Without targets, pass your own objective.")
     y = np.zeros(len(X)) if y is None else y
+    scoring = {"cv": cv, "groups": groups, "objective": objective, "loss": loss}
+    result, hit_step_limit = tune_quietly(
+        models, (X, y, sample_weight), options, max_rows=max_rows, dtype=dtype, **scoring
+    )
+    if hit_step_limit:
+        warnings.warn(result.message, ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def tune_quietly(
+    models: list[Any],
+    data: tuple[Numbers, Numbers, Numbers],
+    options: Options,
+    *,
+    max_rows: int | None,
+    dtype: Any,
+    **scoring: Any,
+) -> tuple[TuningResult, bool]:
+    """`tune` on X, y and weights, and whether it hit the step limit, which the caller reports.
+
+    Args:
+        scoring: The `cv`, `groups`, `objective` and `loss` of `tune`.
+    """
+    frame, labels, sample_weight = data
     for one in models:
-        as_model(one).require_columns(X)
-    frame, given = X, y
-    X, y, weight = _host_dataset(X, y, sample_weight, dtype)
+        as_model(one).require_columns(frame)
+    X, y, weight = _host_dataset(*data, dtype)
     with float64_scope():
-        problem = Problem.of(
-            models, (X, y, weight), cv=cv, groups=groups, objective=objective, loss=loss
-        )
-        searched = problem.limited(max_rows, seed)
+        problem = Problem.of(models, (X, y, weight), **scoring)
+        searched = problem.limited(max_rows, options.seed)
         search = Search(models, searched, options).run()
         model = search.best.model
         weights = {} if sample_weight is None else {"sample_weight": weight}
         # A classifier answers in the type of its labels.
         is_classifier = as_model(model).task is Task.CLASSIFICATION
-        fitted = on_host(model.fit(X, given if is_classifier else y, **weights))
-        is_held_out = problem.custom is None and not problem.is_marginal
-        if is_held_out:
-            pinned = {*names_under(models, fixed), *(bounds or ()), *per_row(model)}
+        fitted = on_host(model.fit(X, labels if is_classifier else y, **weights))
+        if problem.custom is None and not problem.is_marginal:
+            pinned = {*names_under(models, options.fixed), *(options.bounds or ()), *per_row(model)}
             model, fitted = as_model(model).calibrated(fitted, y, weight, pinned)
     if isinstance(fitted, Expansion):
         fitted = protected(fitted.with_columns_of(frame))
-    if search.hit_step_limit:
-        warnings.warn(search.message, ConvergenceWarning, stacklevel=2)
     rows = None if searched is problem else searched.rows
-    message = search.message + (f" Searched on {rows:,} of the {len(X):,} rows." if rows else "")
-    outcome = search.converged, search.at_bounds, message, rows
-    return TuningResult(model, fitted, search.best.loss, search.history, *outcome)
+    note = f" Searched on {rows:,} of the {len(X):,} rows." if rows else ""
+    result = TuningResult(
+        model=model,
+        fitted=fitted,
+        loss=search.best.loss,
+        history=search.history,
+        converged=search.converged,
+        at_bounds=search.at_bounds,
+        message=search.message + note,
+        rows=rows,
+    )
+    return result, search.hit_step_limit
 
 
 def loss_surface(

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.leave_one_out import loo_residuals
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import staged
 from jaxkern.runtime.hardware import require_memory
-from jaxkern.runtime.precision import Numbers
+from jaxkern.runtime.precision import Array, Numbers
 from jaxkern.runtime.printing import Readable
 from jaxkern.solvers.least_squares import LeastSquares, Solution, Terms
 from jaxkern.status import Info, SolveError

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.iterative import conjugate_gradients
@@ -15,7 +15,7 @@ from jaxkern.linalg.refinement import implicit
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.hardware import require_memory
-from jaxkern.runtime.precision import is_tracing, without_derivatives
+from jaxkern.runtime.precision import Array, is_tracing, without_derivatives
 from jaxkern.runtime.progress import progress_bar
 from jaxkern.solvers.base import ExactSolver, require_count
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, SolveError, unless_failed

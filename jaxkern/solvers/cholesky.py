@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import typical_value
@@ -12,6 +12,7 @@ from jaxkern.linalg.dense import Triangular
 from jaxkern.linalg.products import gram
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import is_on_host
+from jaxkern.runtime.precision import Array
 from jaxkern.solvers.base import ExactSolver
 from jaxkern.solvers.least_squares import LeastSquares, Solution
 from jaxkern.status import Info, KernelOverflowError, SolveError

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from jaxkern.linalg.cotangents import Pullback, SystemSlopes
 from jaxkern.linalg.products import kernel_product
@@ -16,6 +16,7 @@ from jaxkern.linalg.programs import added
 from jaxkern.linalg.regularised import as_columns, as_folds
 from jaxkern.runtime.backend import xp
 from jaxkern.runtime.lean import scatter_add
+from jaxkern.runtime.precision import Array
 from jaxkern.solvers.base import ExactSolver, require_held_out_memory, solve_system
 from jaxkern.solvers.least_squares import LeastSquares
 from jaxkern.status import Info, unless_failed

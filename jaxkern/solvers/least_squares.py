@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
@@ -12,7 +12,7 @@ from jaxkern.linalg.products import magnification
 from jaxkern.linalg.regularised import System
 from jaxkern.params import cast
 from jaxkern.runtime.backend import working_size, xp
-from jaxkern.runtime.precision import Numbers, namespace, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, namespace, without_derivatives
 from jaxkern.status import Info, Status, first_status, is_accurate, unless_failed
 
 

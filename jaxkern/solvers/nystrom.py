@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.inputs import as_rows, column_names, require_columns
 from jaxkern.kernels import Kernel
@@ -18,7 +18,7 @@ from jaxkern.linalg.subspace import Regression
 from jaxkern.params import cast, data
 from jaxkern.runtime.backend import staged
 from jaxkern.runtime.hardware import require_memory
-from jaxkern.runtime.precision import Numbers, on_host
+from jaxkern.runtime.precision import Array, Numbers, on_host
 from jaxkern.solvers.base import Solver, require_count
 from jaxkern.solvers.least_squares import LeastSquares, Solution, Terms
 from jaxkern.status import MAX_ROUNDING_ERROR, Info, Status, first_status, unless_failed
@@ -63,7 +63,7 @@ class Nystrom(Solver):
         problem, offset = problem.centred()
         with np.errstate(all="ignore"):
             fit, count = self._regression(problem)
-        terms = _terms(fit, problem._replace(kernel=None, X=None), offset)
+        terms = _terms(fit, problem._replace(X=None), offset)
         return Solution(on_host(fit.basis.centers)[:count], on_host(terms).leading(count))
 
     def leave_one_out(self, problem: LeastSquares) -> Float[Array, "n t"]:

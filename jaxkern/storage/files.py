@@ -105,4 +105,4 @@ def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         ):
             raise ValueError(f"{name} does not have the size that its header says")
         member.seek(0)
-        return npy.read_array(member, allow_pickle=False)  # type: ignore[no-any-return]
+        return npy.read_array(member, allow_pickle=False)

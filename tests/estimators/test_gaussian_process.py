@@ -140,7 +140,9 @@ def test_a_width_for_each_feature(kernel):
 def test_showing_a_fit_does_not_assemble_its_factor(monkeypatch):
     model = both(*wave(300), alpha=0.1, optimizer=None)
     assert_allclose(model[0].L_, model[1].L_, atol=1e-12)
-    monkeypatch.setattr(type(model[0]._fit), "cholesky_factor", lambda _: pytest.fail("Assembled."))
+    monkeypatch.setattr(
+        type(model[0].fitted_), "cholesky_factor", lambda _: pytest.fail("Assembled.")
+    )
     assert "GaussianProcessRegressor" in model[0]._repr_mimebundle_()["text/html"]
 
 

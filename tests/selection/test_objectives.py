@@ -8,6 +8,7 @@ from sklearn import model_selection as splitters
 
 import jaxkern as jk
 from jaxkern.selection.folds import make_splits
+from jaxkern.selection.validation import Validation
 from tests.oracles import assert_gradient, leave_one_out, refit_loss, ridge_predict, wave
 
 N = 50
@@ -56,16 +57,17 @@ def test_several_tiles(n, x64):
 
 
 def test_sketched_gradient_is_close(x64):
-    X, y = map(jnp.asarray, wave(1024))
-
-    def log_loss(model, sketch):
-        return jnp.log(jnp.mean((model.leave_one_out(X, y, jnp.ones(1024), sketch) - y) ** 2))
-
-    function = jax.jit(jax.value_and_grad(log_loss), static_argnums=1)
-    (loss, exact), (same_loss, sketched) = function(MODEL, False), function(MODEL, True)
-    assert_allclose(same_loss, loss, 1e-10)
-    assert_allclose(sketched.kernel.gamma * GAMMA, exact.kernel.gamma * GAMMA, atol=0.005)
-    assert_allclose(sketched.alpha * 0.05, exact.alpha * 0.05, atol=0.005)
+    (X, y), weight = wave(1024), np.ones(1024)
+    values = {"kernel__gamma": MODEL.kernel.gamma, "alpha": MODEL.alpha}
+    exact, sketched = (
+        Validation.of(MODEL, (X, y, weight, weight), None, sketch=sketch).evaluate(MODEL, values)
+        for sketch in (False, True)
+    )
+    assert_allclose(sketched.loss, exact.loss, 1e-10)
+    slopes, estimates = exact.slopes(), sketched.slopes()
+    for name, value in values.items():
+        error = np.abs(estimates[name] - slopes[name]) * value / exact.loss
+        assert 1e-9 < error.max() <= 0.005
 
 
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)

@@ -71,6 +71,7 @@ def test_every_field_is_stored_or_known_to_be_derived():
     exported = [getattr(jk, name) for name in jk.__all__]
     assert {kind for kind in exported if dataclasses.is_dataclass(kind)} - {*SCHEMAS} == {
         jk.Kernel,
+        jk.Model,
         jk.Tunable,
     }
 
@@ -82,9 +83,9 @@ def test_a_process_is_saved_without_its_factor(path):
     )
     assert path.stat().st_size < 3 * rows.nbytes
     (loaded := jk.load(path)).predict(X)
-    assert loaded._fit.factor is None
+    assert loaded.fitted_.factor is None
     loaded.predict(X, return_std=True)
-    assert loaded._fit.factor is not None
+    assert loaded.fitted_.factor is not None
 
 
 def wrapped():

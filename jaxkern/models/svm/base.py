@@ -36,6 +36,7 @@ from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import dual_blocks, size_class
 from jaxkern.runtime.lean import scatter_add
 from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace, on_host
+from jaxkern.runtime.threads import map_threads
 from jaxkern.status import (
     ConvergenceWarning,
     Info,
@@ -125,14 +126,14 @@ class SupportVectorMachine(Model):
         return on_host(model._expansion(X, y, duals, solution, layout))
 
     def held_out(self, data: Dataset) -> Array:
-        X, y, folds, layout = data.X, data.y, data.folds, data.layout
+        (X, y, weight), folds, layout = data.on_device(), data.folds, data.layout
         assert folds is not None
         count, size = self.dual_shape(folds.train.shape[1], layout)
         kernel, rows = _source(self, self.kernel, X, y, len(folds.train) * count * size**2)
 
         def decide(split: tuple[Array, Array]) -> Array:
             (train, used), (test, _) = (real_rows(part, len(X)) for part in split)
-            duals = self._duals(y[train], data.weight[train], used, layout)
+            duals = self._duals(y[train], weight[train], used, layout)
             found = solve_traced(kernel, jnp.asarray(rows)[train], duals, self._settings(X, duals))
             found = with_derivatives(self.kernel, X[train], duals, found)
             fitted = self._expansion(X[train], y[train], duals, found, layout)
@@ -154,10 +155,12 @@ class SupportVectorMachine(Model):
         ]
         count = len(stacks[0].rows)
         decisions = np.zeros((*data.folds.test.shape, count), X.dtype)
-        for row, fold in zip(decisions, folds, strict=False):
+        for row, fold, values in zip(
+            decisions, folds, map_threads(SolvedDuals.decision, folds), strict=False
+        ):
             is_sound = model._is_finished(fold.found.info).all()
             is_sound &= is_accurate(fold.found.cancellation.max(), X.dtype)
-            row[: len(fold.queries)] = fold.decision() if is_sound else np.nan
+            row[: len(values)] = values if is_sound else np.nan
 
         def pull(cotangent: np.ndarray) -> Slopes:
             def of_fold(at: int) -> Slopes:
@@ -166,7 +169,7 @@ class SupportVectorMachine(Model):
                 of_kernel = {f"kernel__{name}": slope for name, slope in found.kernel.items()}
                 return of_kernel | model._own_slopes(fold.duals, found)
 
-            return added(*map(of_fold, range(len(folds))))
+            return added(*map_threads(of_fold, range(len(folds))))
 
         starts = [np.nan_to_num(found.a / model._box()) for found in solutions]
         return Linearised(decisions[..., 0] if count == 1 else decisions, pull, starts)

@@ -9,7 +9,7 @@ from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import leading_product
-from jaxkern.models.expansion import Expansion, kernel_sum
+from jaxkern.models.expansion import Expansion, kernel_sum, require_centers
 from jaxkern.models.labels import pairs_of, votes
 from jaxkern.params import cast
 from jaxkern.runtime.dispatch import compiled
@@ -106,9 +106,10 @@ class ClassifierFit(SVMFit):
 
 def support_sums(kernel: Kernel, centers: Numbers, fit: SVMFit, X: Numbers) -> np.ndarray:
     """A concrete fit's decision values, with this kernel and these centres in place of its own."""
+    require_centers(centers)
     X = as_rows(X, "X", centers.shape[1])
     if not isinstance(fit, ClassifierFit) or len(X) < 256 or len(fit.labels) < 12:
-        return kernel_sum(kernel, centers, fit.coef, fit.intercept, fit.cancellation, X)  # type: ignore[no-any-return]
+        return kernel_sum(kernel, centers, fit.coef, fit.intercept, fit.cancellation, X)
     # A centre is in only its own class's pairs, so with many classes most of `coef` is zero.
     centers, coef, intercept, classes = on_host(
         (centers, fit.coef, fit.intercept, fit.center_classes)
