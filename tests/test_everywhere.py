@@ -10,7 +10,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import jax
 import jax.numpy as jnp
 import joblib
 import numpy as np
@@ -189,19 +188,17 @@ def test_joblib_workers():
 
 
 @pytest.mark.parametrize("model", [ESTIMATORS["KernelRidge"], ESTIMATORS["SVC"], CORE["process"]])
-def test_nearby_sizes_and_other_hyperparameters_share_code(model, caplog):
-    X, labels = blobs(1050)
-    with jax.log_compiles():
-        for size in range(1000, 1050):
-            changed = jk.RBF(size / 3000)
-            other = (
-                jk.GaussianProcess(changed)
-                if model is CORE["process"]
-                else clone(model).set_params(kernel=changed)
-            )
-            values(other.fit(X[:size], labels[:size]), X[:size])
-    names = [text.split()[1] for text in caplog.messages if text.startswith("Compiling")]
-    assert names and max(map(names.count, names)) <= 2
+def test_all_sizes_and_other_hyperparameters_share_code(model, compilations):
+    X, labels = blobs(2000)
+    for size in [*range(1000, 1050, 7), *range(300, 2000, 170)]:
+        changed = jk.RBF(size / 3000)
+        other = (
+            jk.GaussianProcess(changed)
+            if model is CORE["process"]
+            else clone(model).set_params(kernel=changed)
+        )
+        values(other.fit(X[:size], labels[:size]), X[:size])
+    assert compilations and max(map(compilations.count, compilations)) <= 2
 
 
 @pytest.mark.parametrize(
@@ -215,7 +212,7 @@ def test_nearby_sizes_and_other_hyperparameters_share_code(model, caplog):
 def test_endless_fit_can_be_interrupted(model, request):
     def press_ctrl_c():
         """Repeatedly, since Python drops an interrupt that lands in a garbage collector's hook."""
-        while not is_over.wait(5):
+        while not is_over.wait(2):
             _thread.interrupt_main()
 
     # A background job starts with SIGINT ignored.
@@ -237,9 +234,9 @@ import os, signal, threading, jax, jaxkern as jk
 signal.signal(signal.SIGINT, signal.default_int_handler)
 class Endless(jk.Kernel):
     def pair(self, x, z):
-        return jax.lax.while_loop(lambda value: value > 0, jax.numpy.cos, 1 + 0 * x[0])
+        return jax.lax.while_loop(lambda value: value > 0, jax.numpy.cos, abs(x - z)[0])
 def press_ctrl_c(event, seconds, fun_name=None):
-    if "backend_compile" in event and "_solve" in fun_name:
+    if "backend_compile" in event and "tile" in fun_name:
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
 jax.monitoring.register_event_duration_secs_listener(press_ctrl_c)
 try:
@@ -247,7 +244,7 @@ try:
 except KeyboardInterrupt:
     os._exit(7)
 """
-    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 7
+    assert subprocess.run([sys.executable, "-c", program], timeout=30).returncode == 7
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It sets a Linux memory limit.")

@@ -30,6 +30,8 @@ from jaxkern.runtime.lean import largest, put, take
 from jaxkern.runtime.loops import for_each
 from jaxkern.runtime.precision import Numbers, matmul
 
+_WHOLE_INVERSE, _SKIPS_ZEROS = 256, 384
+
 
 def _lapack_factor(matrix: Array) -> Array:
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
@@ -44,7 +46,7 @@ def _inverse_transpose(lower: Array) -> Array:
     def invert(block: Array) -> Array:
         return unbatched(_lapack_divided)(jnp.eye(len(block), dtype=block.dtype), block)
 
-    if len(lower) <= 256 or not on_cpu():
+    if len(lower) <= _WHOLE_INVERSE or not on_cpu():
         return invert(lower)
     half = len(lower) // 2
     first, second = invert(lower[:half, :half]), invert(lower[half:, half:])
@@ -59,7 +61,7 @@ def inverse_factor(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
 
 def _times_upper(B: Array, upper: Array) -> Array:
     """``B @ upper``, which on a CPU skips the block of zeros if B is large."""
-    if min(len(B), len(upper)) < 384 or not on_cpu():
+    if min(len(B), len(upper)) < _SKIPS_ZEROS or not on_cpu():
         return matmul(B, upper)
     half = len(upper) // 2
     return jnp.hstack([matmul(B[:, :half], upper[:half, :half]), matmul(B, upper[:, half:])])

@@ -55,8 +55,8 @@ def fit_primal(problem: LeastSquares, y: Numbers) -> PrimalFit:
     """The fit, in the shape of y."""
     terms, slopes = on_host(_solve(problem.padded()))
     centers = problem.X if is_tracing() else problem.X.copy()
-    terms, slopes = terms.leading(len(y)).shaped(y), slopes.reshape(-1, *y.shape[1:])
-    return PrimalFit(problem.kernel, centers, *terms, slopes=slopes)
+    fields = terms.leading(len(y)).shaped(y)._asdict()
+    return PrimalFit(problem.kernel, centers, **fields, slopes=slopes.reshape(-1, *y.shape[1:]))
 
 
 def primal_loo_residuals(problem: LeastSquares, otherwise: Callable[[], Array]) -> Array:

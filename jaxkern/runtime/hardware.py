@@ -12,6 +12,8 @@ import numpy as np
 import proclimits
 
 _MANY_FEATURES = 300
+_LONG_PRODUCT = 2**25
+_SMALL_TILE = 128
 
 
 def on_cpu() -> bool:
@@ -76,7 +78,7 @@ def tile_side(rows: int, is_cheap: bool) -> int:
     Args:
         is_cheap: Whether padding costs so little that a search's stages had better share a program.
     """
-    return 128 if rows <= 128 else 256 if rows <= 256 and not is_cheap else 512
+    return _SMALL_TILE if rows <= _SMALL_TILE else 256 if rows <= 256 and not is_cheap else 512
 
 
 def product_shape(rows: int, columns: int) -> tuple[int, int]:
@@ -84,7 +86,7 @@ def product_shape(rows: int, columns: int) -> tuple[int, int]:
 
     Few rows take more columns. A long product takes large blocks that divide its columns evenly.
     """
-    if rows >= 2048 and rows * columns > 2**25:
+    if rows >= 2048 and rows * columns > _LONG_PRODUCT:
         return 1024, round_up(math.ceil(columns / math.ceil(columns / 2048)), 128)
     height = 1 if rows == 1 else tile_side(rows, False)
     return height, min(2048 if height <= 128 else 512, max(128, 1 << (columns - 1).bit_length()))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxkern as jk
 from tests.oracles import assert_gradient, blobs, rbf
@@ -62,7 +62,8 @@ def test_tune_beats_a_grid():
     result = jk.tune(Parzen(jk.RBF(1e3)), X, LABELS)
     grid = jk.loss_surface(MODEL, X, LABELS, {"kernel__gamma": np.logspace(-2, 2, 9)})
     assert result.loss <= 1.002 * grid.min()
-    assert np.mean(result.fitted.predict(X) == LABELS) > 0.7
+    densities = rbf(X, X, result.model.kernel.gamma) @ np.eye(3)[LABELS]
+    assert_array_equal(result.fitted.predict(X), densities.argmax(1))
 
 
 def test_its_folds_are_stratified_and_its_labels_checked():

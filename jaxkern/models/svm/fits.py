@@ -17,6 +17,8 @@ from jaxkern.runtime.hardware import round_up
 from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.status import is_accurate, unless_failed
 
+_MANY_CLASSES = 12
+
 
 class SVMFit(Expansion):
     """An expansion on the support vectors.
@@ -108,7 +110,7 @@ def support_sums(kernel: Kernel, centers: Numbers, fit: SVMFit, X: Numbers) -> n
     """A concrete fit's decision values, with this kernel and these centres in place of its own."""
     require_centers(centers)
     X = as_rows(X, "X", centers.shape[1])
-    if not isinstance(fit, ClassifierFit) or len(X) < 256 or len(fit.labels) < 12:
+    if not isinstance(fit, ClassifierFit) or len(X) < 256 or len(fit.labels) < _MANY_CLASSES:
         return kernel_sum(kernel, centers, fit.coef, fit.intercept, fit.cancellation, X)
     # A centre is in only its own class's pairs, so with many classes most of `coef` is zero.
     centers, coef, intercept, classes = on_host(
