@@ -17,10 +17,11 @@ from experiments.benchmarks import (
     svm,
     svm_tuning,
     sweep,
+    switches,
 )
 from experiments.benchmarks.datasets import Library
 
-MODULES = first_calls, ridge, svm, svm_tuning, family, scale, sweep, devices
+MODULES = first_calls, ridge, svm, svm_tuning, family, scale, sweep, switches, devices
 TABLES = {name: table for module in MODULES for name, table in module.TABLES.items()}
 
 

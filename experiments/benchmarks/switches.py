@@ -3,7 +3,6 @@
 import functools
 from unittest import mock
 
-import jax
 import numpy as np
 from sklearn.datasets import make_blobs, make_friedman1
 from sklearn.preprocessing import scale
@@ -37,11 +36,6 @@ def classify(*shape):
     return functools.partial(model.fit(X, y).predict, X)
 
 
-def traced(function, rows):
-    program, data = jax.jit(function), friedman(rows)
-    return lambda: jax.block_until_ready(jax.enable_x64(True)(program)(RIDGE, *data))
-
-
 def nystrom(centers, rows):
     return fit(jk.Ridge(KERNEL, 1e-3, solver=jk.Nystrom(centers)), rows)
 
@@ -54,9 +48,6 @@ def never(*_):
 WARM = {
     "float32 factor: ridge, 5,000 rows": (
         "solvers.cholesky._suits_float32", never, lambda: fit(RIDGE, 5000),
-    ),
-    "stored matrix: ridge, 1,000 rows": (
-        "linalg.regularised._SLIGHT_BYTES", 0, lambda: fit(RIDGE, 1000),
     ),
     "stored wide matrix: ridge, 5,000 × 1,000": (
         "linalg.regularised.is_slow", never, lambda: fit(jk.Ridge(jk.RBF(1e-3)), 5000, 1000),
@@ -73,9 +64,6 @@ WARM = {
     ),
     "long blocks: predict 30,000 from 4,000 rows": (
         "runtime.hardware._LONG_PRODUCT", NEVER, lambda: predict(RIDGE, 4000, 30_000),
-    ),
-    "blocks sent once: predict 3,000 × 2,000": (
-        "kernels.programs.is_wide", never, lambda: predict(RIDGE, 1500, 3000, 2000),
     ),
     "differences: predict 30,000 × 2": (
         "kernels.distances._FEW_FEATURES", 0, lambda: predict(RIDGE, 2000, 30_000, 2),
@@ -96,8 +84,8 @@ WARM = {
         "linalg.preconditioner._MOST_STORED_BYTES", 0,
         lambda: fit(jk.Ridge(jk.RBF(0.2), 0.01, solver=jk.CG()), 6000),
     ),
-    "sampled sums: `Nystrom(2000)`, 150,000 rows": (
-        "linalg.subspace._EXTRA_PASSES", NEVER, lambda: nystrom(2000, 150_000),
+    "sampled sums: `Nystrom(2000)`, 400,000 rows": (
+        "linalg.subspace._EXTRA_PASSES", NEVER, lambda: nystrom(2000, 400_000),
     ),
     "raw sums: `Nystrom(1000)`, 50,000 rows": (
         "linalg.subspace._may_be_quick", never, lambda: nystrom(1000, 50_000),
@@ -115,14 +103,11 @@ WARM = {
     "shared support matrix: `tune`, 10 classes": (
         "qp.pullback._MOST_STORED", 0, lambda: functools.partial(jk.tune, *classes(10, 1000, 20)),
     ),
-    "inverse in halves: traced leave-one-out, 3,000 rows": (
-        "linalg.cholesky._WHOLE_INVERSE", NEVER, lambda: traced(jk.loo_loss, 3000),
-    ),
-    "skipped zeros: traced leave-one-out, 3,000 rows": (
-        "linalg.cholesky._SKIPS_ZEROS", NEVER, lambda: traced(jk.loo_loss, 3000),
-    ),
 }  # fmt: skip
 FIRST = {
+    "stored small matrix: first ridge fit, 1,000 rows": (
+        "linalg.regularised._SLIGHT_BYTES", 0, lambda: fit(RIDGE, 1000),
+    ),
     "products from the tile: first predict of 3 targets": (
         "linalg.programs._FEW_VALUES", 0, lambda: predict(RIDGE, 1000, 1000, 10, 3),
     ),

@@ -38,9 +38,9 @@ def on_cores(function: Callable[[S], T], items: Sequence[S]) -> list[T]:
 
 
 def shared_blocks(X: np.ndarray, size: int, is_reused: bool) -> list[tuple[slice, Any]]:
-    """`blocks`, which go to the device only once if that saves copying wide rows again."""
+    """`blocks`, which go to the device only once if several calls will read them."""
     found = blocks(X, size)
-    return on_device(found) if is_reused and is_wide(X.shape[1]) else found
+    return on_device(found) if is_reused else found
 
 
 def map_tiles(

@@ -25,12 +25,10 @@ from jaxkern.linalg.tiles import (
     with_tile,
 )
 from jaxkern.runtime.backend import program
-from jaxkern.runtime.hardware import on_cpu, unbatched
+from jaxkern.runtime.hardware import unbatched
 from jaxkern.runtime.lean import largest, put, take
 from jaxkern.runtime.loops import for_each
 from jaxkern.runtime.precision import Numbers, matmul
-
-_WHOLE_INVERSE, _SKIPS_ZEROS = 256, 384
 
 
 def _lapack_factor(matrix: Array) -> Array:
@@ -43,28 +41,12 @@ def _lapack_divided(B: Array, lower: Array) -> Array:
 
 
 def _inverse_transpose(lower: Array) -> Array:
-    def invert(block: Array) -> Array:
-        return unbatched(_lapack_divided)(jnp.eye(len(block), dtype=block.dtype), block)
-
-    if len(lower) <= _WHOLE_INVERSE or not on_cpu():
-        return invert(lower)
-    half = len(lower) // 2
-    first, second = invert(lower[:half, :half]), invert(lower[half:, half:])
-    corner = -matmul(matmul(first, lower[half:, :half].T), second)
-    return jnp.block([[first, corner], [jnp.zeros_like(corner.T), second]])
+    return unbatched(_lapack_divided)(jnp.eye(len(lower), dtype=lower.dtype), lower)
 
 
 def inverse_factor(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     """``L⁻ᵀ`` for a small positive definite matrix, or NaN for another."""
     return _inverse_transpose(unbatched(_lapack_factor)(matrix))
-
-
-def _times_upper(B: Array, upper: Array) -> Array:
-    """``B @ upper``, which on a CPU skips the block of zeros if B is large."""
-    if min(len(B), len(upper)) < _SKIPS_ZEROS or not on_cpu():
-        return matmul(B, upper)
-    half = len(upper) // 2
-    return jnp.hstack([matmul(B[:, :half], upper[:half, :half]), matmul(B, upper[:, half:])])
 
 
 def _subtract(total: Array, start: Numbers, stop: Numbers, term: Callable[[Array], Array]) -> Array:
@@ -96,7 +78,7 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
         def below(i: Array, L: Tiles) -> Tiles:
             tile = lax.cond(
                 is_invertible,
-                lambda B: _times_upper(B, pivot),
+                lambda B: matmul(B, pivot),
                 lambda B: unbatched(_lapack_divided)(B, lower),
                 remainder(L, i, j),
             )
@@ -144,7 +126,7 @@ def forward(L: Tiles, parts: Float[Array, "parts t m"], count: Numbers = None) -
 
     def step(i: Array, x: Array) -> Array:
         rest = _subtract(take(x, i), 0, i, lambda k: matmul(take(x, k), take(L, slot(i, k)).T))
-        return put(x, i, _times_upper(rest, take(L, slot(i, i))))
+        return put(x, i, matmul(rest, take(L, slot(i, i))))
 
     return for_each(0, per_side(L) if count is None else count, step, parts)
 
@@ -174,7 +156,7 @@ def invert_factor(L: Tiles) -> Tiles:
             rest = _subtract(
                 zeros, j, i, lambda k: matmul(take(V, slot(k, j)), take(V, slot(i, k)).T)
             )
-            return put(V, slot(i, j), _times_upper(rest, take(V, slot(i, i))))
+            return put(V, slot(i, j), matmul(rest, take(V, slot(i, i))))
 
         return for_each(j + 1, count, entry, V)
 

@@ -6,7 +6,6 @@ its arrays as arguments, since on a mesh with explicit axes `shard_map` cannot c
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -62,7 +61,7 @@ def sum_blocks(function: Callable[..., T], constants: Any, size: int, *arrays: A
     """The sum of `function(constants, *block)` over blocks. The last array is padded with zeros."""
     if is_on_host():
         terms = (function(constants, *block) for block in _slices(HOST_BLOCKS * size, arrays))
-        return functools.reduce(lambda *both: jax.tree.map(operator.iadd, *both), terms)
+        return functools.reduce(lambda *both: jax.tree.map(_accumulated, *both), terms)
 
     def share(number: Any, constants: Any, blocks: list[Array]) -> T:
         term = jax.checkpoint(functools.partial(function, constants))
@@ -76,6 +75,10 @@ def sum_blocks(function: Callable[..., T], constants: Any, size: int, *arrays: A
 
     blocks = _cut(size, arrays, [*[None] * (len(arrays) - 1), 0])
     return summed_over_devices(share, constants, blocks)
+
+
+def _accumulated(total: np.ndarray, term: np.ndarray) -> np.ndarray:
+    return np.add(total, term, out=total if total.flags.writeable else None)  # type: ignore[no-any-return]
 
 
 def _slices(size: int, arrays: tuple[Array, ...]) -> Iterator[list[Array]]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxkern.inputs import pad_rows
 from jaxkern.linalg.dense import matmul, whitener
-from jaxkern.linalg.devices import map_blocks
+from jaxkern.linalg.devices import HOST_BLOCKS, map_blocks, sum_blocks
 from jaxkern.linalg.iterative import ratio
 from jaxkern.linalg.low_rank import (
     Basis,
@@ -17,9 +18,9 @@ from jaxkern.linalg.low_rank import (
     quick_jitter,
     streamed,
 )
-from jaxkern.linalg.products import gram, kernel_product
-from jaxkern.runtime.backend import staged, xp
-from jaxkern.runtime.hardware import round_up, stream_rows
+from jaxkern.linalg.products import gram
+from jaxkern.runtime.backend import is_on_host, program, staged, xp
+from jaxkern.runtime.hardware import block_rows, round_up, stream_rows
 from jaxkern.runtime.loops import checkpointed
 from jaxkern.runtime.precision import Array, Numbers, is_tracing, on_host, without_derivatives
 from jaxkern.status import (
@@ -36,7 +37,7 @@ _ROWS_PER_CENTRE, _EXTRA_PASSES = 20, 8
 
 
 class _Sum(NamedTuple):
-    """The function ``coefᵀ basis.shifted(x) + offset``."""
+    """The function ``coefᵀ basis.shifted(x) + offset``. It needs no whitener."""
 
     basis: Basis
     coef: Float[Array, "m t"]
@@ -81,7 +82,7 @@ class Regression(NamedTuple):
         return coef, self.moments.offset - matmul(self.moments.origin + self.basis.shift, coef)
 
     def as_sum(self) -> _Sum:
-        basis = self.basis._replace(shift=self.basis.shift + self.moments.origin)
+        basis = self.basis._replace(shift=self.basis.shift + self.moments.origin, whitener=None)
         return _Sum(basis, self.expansion()[0], self.moments.offset)
 
     def leave_one_out(self, X: Array, Y: Array, weight: Array, intercept: bool) -> Array:
@@ -174,12 +175,27 @@ def _moved(fit: Regression, x: Numbers) -> Regression:
 
 
 def _misfit(fit: _Sum, X: Array, Y: Array, weight: Array) -> tuple[Array, Array]:
-    kernel, centers, used, _, shift, _ = fit.basis
-    values = kernel_product(kernel, X, centers, fit.coef) - matmul(shift, fit.coef)[None]
-    weighted = weight[:, None] * (Y - fit.offset[None] - values)
-    total = weighted.sum(0)
-    pulled = kernel_product(kernel, centers, X, weighted).T * used[None]
-    return pulled - xp.outer(total, shift), total
+    """The weighted residuals' products with the shifted kernel values, and their sum."""
+    if not is_on_host():
+        return _block_misfit(fit, X, Y, weight)
+    size = HOST_BLOCKS * stream_rows()
+    return _fused_misfit(fit, pad_rows(X, size), pad_rows(Y, size), pad_rows(weight, size, 0))
+
+
+@program
+def _fused_misfit(fit: _Sum, *rows: Array) -> tuple[Array, Array]:
+    """Both products read each block of kernel values while it is in cache."""
+    return sum_blocks(_block_misfit, fit, block_rows(2 * len(fit.coef)), *rows)
+
+
+def _block_misfit(fit: _Sum, X: Array, Y: Array, weight: Array) -> tuple[Array, Array]:
+    # XLA multiplies by one column on one core, and by two on all.
+    targets = Y.shape[1]
+    fit = fit._replace(coef=pad_rows(fit.coef.T, max(targets, 2), 0).T)
+
+    residual, values = fit.residuals(X, Y)
+    weighted = weight[None] * residual.T
+    return matmul(weighted, values)[:targets], weighted.sum(1)[:targets]
 
 
 @staged
