@@ -1,36 +1,45 @@
 """A first call is mostly compilation, so the number of programs in each has a cap."""
 
 import pytest
+from sklearn.base import clone
 
 import jaxkern as jk
 from jaxkern import estimators as e
 from tests.oracles import blobs, wave
 
-X, Y = wave(450, 5)
-LABELS = blobs(450, 3)[1]
 RIDGE = e.KernelRidge(kernel="rbf")
+
+
+def predicted(model):
+    return lambda X, y, labels: clone(model).fit(X, y).predict(X)
+
+
+def classified(model):
+    return lambda X, y, labels: clone(model).fit(X, labels).predict(X)
+
 
 # The work, and the most programs that it may compile.
 FITS = {
-    "ridge": (lambda: RIDGE.fit(X, Y).predict(X), 2),
-    "linear ridge": (lambda: e.KernelRidge().fit(X, Y).predict(X), 2),
-    "Nystrom": (lambda: jk.Ridge(jk.RBF(), solver=jk.Nystrom(20)).fit(X, Y).predict(X), 15),
-    "CG": (lambda: jk.Ridge(jk.RBF(), solver=jk.CG()).fit(X, Y).predict(X), 100),
-    "process": (lambda: jk.GaussianProcess(jk.RBF()).fit(X, Y).variance(X), 2),
-    "PCA": (lambda: e.KernelPCA(2, kernel="rbf").fit(X).transform(X), 2),
-    "SVC": (lambda: e.SVC().fit(X, LABELS).predict(X), 2),
-    "SVR": (lambda: e.SVR().fit(X, Y).predict(X), 2),
-    "ridge search": (lambda: e.GradientSearchCV(RIDGE).fit(X, Y), 6),
-    "process search": (lambda: e.GaussianProcessRegressor(jk.RBF()).fit(X, Y), 6),
-    "KernelRidgeCV": (lambda: e.KernelRidgeCV().fit(X, Y), 12),
-    "SVC search": (lambda: e.GradientSearchCV(e.SVC()).fit(X, LABELS), 11),
+    "ridge": (predicted(RIDGE), 3),
+    "linear ridge": (predicted(e.KernelRidge()), 0),
+    "Nystrom": (predicted(e.KernelRidge(kernel="rbf", solver=jk.Nystrom(100))), 4),
+    "CG": (predicted(e.KernelRidge(kernel="rbf", solver=jk.CG(rank=50))), 7),
+    "process": (lambda X, y, _: jk.GaussianProcess(jk.RBF()).fit(X, y).variance(X), 2),
+    "PCA": (lambda X, *_: e.KernelPCA(2, kernel="rbf").fit(X).transform(X), 3),
+    "SVC": (classified(e.SVC()), 5),
+    "SVR": (predicted(e.SVR()), 5),
+    "ridge search": (predicted(e.GradientSearchCV(RIDGE)), 5),
+    "ridge search in folds": (predicted(e.GradientSearchCV(RIDGE, cv=3)), 8),
+    "process search": (predicted(e.GaussianProcessRegressor(jk.RBF())), 7),
+    "KernelRidgeCV": (predicted(e.KernelRidgeCV()), 14),
+    "SVC search": (classified(e.GradientSearchCV(e.SVC())), 14),
 }
 
 
 @pytest.mark.parametrize(("work", "most"), FITS.values(), ids=FITS)
-def test_a_first_call_compiles_few_programs_and_a_second_none(work, most, compilations):
-    work()
+def test_a_first_call_compiles_few_programs_and_another_size_none(work, most, compilations):
+    work(*wave(600, 5), blobs(600, 3)[1])
     first = len(compilations)
-    assert 0 < first <= most, compilations
-    work()
-    assert len(compilations) == first
+    assert min(most, 1) <= first <= most, compilations
+    work(*wave(730, 5), blobs(730, 3)[1])
+    assert len(compilations) == first, compilations[first:]

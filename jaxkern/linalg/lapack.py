@@ -118,8 +118,8 @@ def mirror(A: np.ndarray) -> np.ndarray:
 def solve_lower(L: np.ndarray, B: np.ndarray, transposed: bool) -> np.ndarray:
     """``L⁻¹ B``, or if `transposed` ``L⁻ᵀ B``, in the memory of B, which must be contiguous."""
     if B.shape[1] == 1:
-        _routine("trsv", L.dtype)(L.T, _writable(B)[0], trans=not transposed, overwrite_x=True)
-        return B
+        x = _routine("trsv", L.dtype)(L.T, B[:, 0], trans=not transposed, overwrite_x=True)
+        return x[:, None]
     solve = _routine("trsm", L.dtype)
     if B.flags.f_contiguous:
         return solve(1, L.T, B, trans_a=not transposed, overwrite_b=True)

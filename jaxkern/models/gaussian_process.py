@@ -112,7 +112,7 @@ class GaussianProcess(LinearSmoother):
         return value + used.sum().astype(value.dtype) * barrier if cautious else value
 
     def linearised_marginal_loss(self, data: Dataset, cautious: bool) -> Linearised | None:
-        if not is_on_host():
+        if not (is_on_host() and self._is_standard):
             return None
         require_held_out_memory(data.X)
         model = cast(self, data.X.dtype)

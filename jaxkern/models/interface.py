@@ -3,7 +3,7 @@
 import abc
 import enum
 from collections.abc import Hashable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,12 @@ class Task(enum.Enum):
     REGRESSION = "regression"
     CLASSIFICATION = "classification"
     UNSUPERVISED = "unsupervised"
+
+
+class Fit(Protocol):
+    """What `Model.fit` returns. A classifier's also has `decision_function`."""
+
+    def predict(self, X: Numbers) -> Numbers: ...
 
 
 class Model(Tunable):
@@ -66,7 +72,7 @@ class Model(Tunable):
     skips_padding: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Any:
+    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Fit:
         """The fitted model. A row of weight zero must have no effect."""
 
     @property
@@ -107,7 +113,7 @@ class Model(Tunable):
         def refit(split: tuple[Array, Array]) -> Array:
             (train, is_real), (test, _) = (real_rows(rows, len(X)) for rows in split)
             own_weight = jnp.where(is_real, weight[train], 0)
-            fitted = self.on_rows(train).fit(X[train], y[train], sample_weight=own_weight)
+            fitted: Any = self.on_rows(train).fit(X[train], y[train], sample_weight=own_weight)
             values = fitted.decision_function(X[test]) if is_classifier else fitted.predict(X[test])
             # A loss has no `info` in which to admit an unfinished solve.
             info = getattr(fitted, "info", None)

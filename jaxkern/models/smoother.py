@@ -33,8 +33,9 @@ class LinearSmoother(Model):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # The closed forms must not bypass a subclass's own `fit`.
-        if "fit" in vars(cls) and LinearSmoother not in cls.__bases__:
+        # The closed forms must not bypass a subclass's own formulas, unless it gives their slopes.
+        own = set(vars(cls))
+        if own & {"fit", "problem", "row_noise"} and not own & {"_own_slopes", "_noise_slopes"}:
             cls._is_standard = False
 
     @abc.abstractmethod
