@@ -50,9 +50,10 @@ class Kernel(Tunable):
         return jax.vmap(self._scalar_pair)(X, X)
 
     def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
-        """Rows `left` and `right` with ``gram(X[i], X[j]) ≈ combine(left[i], right[j])``.
+        """Rows `left` and `right` with ``gram(X[i], X[j]) = combine(left[i], right[j])``.
 
-        An iteration does this work once, then combines blocks of them many times in float32.
+        An iteration does this work once, then combines blocks of them many times, mostly in
+        float32. Rounding errors grow with the rows' lengths. On the host, X is a NumPy array.
         """
         return X, X
 

@@ -10,10 +10,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.runtime.backend import xp
 from jaxkern.runtime.hardware import block_rows
 from jaxkern.runtime.lean import largest, take
 from jaxkern.runtime.precision import Numbers, matmul
-from jaxkern.status import is_accurate, unless_failed
+from jaxkern.status import is_accurate
 
 # Up to here, taking differences is as fast as a matrix product.
 _FEW_FEATURES = 3
@@ -27,7 +28,7 @@ def per_feature(gamma: Numbers, X: Array, name: str = "gamma") -> Float[Array, "
             f"{name} has shape {jnp.shape(gamma)}, but X has {features} features. "
             "Give one value, or one for each feature."
         )
-    return jnp.broadcast_to(jnp.asarray(gamma, X.dtype), (features,))
+    return xp.broadcast_to(xp.asarray(gamma, X.dtype), (features,))
 
 
 def typical_gamma(X: np.ndarray, *, centred: bool, ard: bool) -> np.ndarray:
@@ -86,10 +87,10 @@ def summed(
     return jax.vmap(row)(X) if len(X) <= 2 * size else lax.map(row, X, batch_size=size)
 
 
-def rough_factors(X: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]:
+def distance_factors(X: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]:
     """Rows whose inner products are X's squared distances, or NaN if float32 would swamp one."""
     left, right = _factors(X, X, gamma)
-    return unless_failed(left, is_accurate(largest(left[:, -1]), jnp.float32)), right
+    return xp.where(is_accurate(left[:, -1].max(), np.float32), left, np.nan), right
 
 
 def _centred(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
@@ -100,9 +101,10 @@ def _centred(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
 
 def _factors(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
     """Rows whose inner products are the squared distances. The first ends in X's squared norm."""
-    (X, x_norms), (Z, z_norms) = _centred(X, Z, weight), _centred(Z, Z, weight)
-    left = jnp.column_stack([X * (-2 * weight)[None], jnp.ones_like(x_norms), x_norms])
-    return left, jnp.column_stack([Z, z_norms, jnp.ones_like(z_norms)])
+    own = _centred(Z, Z, weight)
+    (X, x_norms), (Z, z_norms) = own if X is Z else _centred(X, Z, weight), own
+    left = xp.column_stack([X * (-2 * weight)[None], xp.ones_like(x_norms), x_norms])
+    return left, xp.column_stack([Z, z_norms, xp.ones_like(z_norms)])
 
 
 def _expanded(X: Array, Z: Array, weight: Array) -> Array:

@@ -15,6 +15,7 @@ from jaxkern.kernels.base import Kernel, Product, Sum, bracketed, require_kernel
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.dot_product import Linear
 from jaxkern.kernels.stationary import RBF
+from jaxkern.kernels.programs import by_rows
 from jaxkern.params import Range, positive, real
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
@@ -38,13 +39,17 @@ class Mapped(Kernel):
         return self.kernel.gram_diagonal(self.features(X))
 
     def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
-        return self.kernel.factors(self.features(X))
+        return self.kernel.factors(by_rows(_features, self, X))
 
     def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
         return self.kernel.combine(left, right)
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         return super().ranges(np.asarray(self.features(X)), y, weight, ard=ard)  # type: ignore[arg-type]
+
+
+def _features(kernel: Mapped, X: Array) -> Array:
+    return kernel.features(X)
 
 
 def _column_numbers(columns: Any) -> tuple[int, ...]:

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, scalar
 from jaxkern.kernels.distances import (
+    distance_factors,
     per_feature,
-    rough_factors,
     squared_distances,
     typical_gamma,
 )
@@ -45,7 +45,7 @@ class Stationary(Kernel):
         return self.profile(squared_distances(X, Z, gamma, exact=self.has_kink))
 
     def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
-        return (X, X) if self.has_kink else rough_factors(X, self._gammas(X))
+        return (X, X) if self.has_kink else distance_factors(X, self._gammas(X))
 
     def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
         if self.has_kink:

@@ -1,7 +1,10 @@
 """Solve a stack of duals on one data set: from the host, or inside a trace."""
 
+import functools
+import operator
 import threading
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,24 +12,26 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.products import cancellation
 from jaxkern.params import cast
 from jaxkern.qp.derivative import differentiable
+from jaxkern.qp.host import HostMatrix
+from jaxkern.qp.matrix import Matrix, StoredMatrix, TracedMatrix
 from jaxkern.qp.problem import Dual
-from jaxkern.qp.solver import advance
+from jaxkern.qp.solver import Solution, advance
 from jaxkern.qp.state import RUNNING, Effort, State
+from jaxkern.runtime.backend import constant, is_on_host
 from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.hardware import dual_blocks, is_one_block, make_room_for_code, round_up
-from jaxkern.runtime.precision import Numbers, on_device, without_derivatives
+from jaxkern.runtime.hardware import DualBlocks, dual_blocks, host_dual_blocks, round_up, size_class
+from jaxkern.runtime.precision import Numbers, as_numpy, on_device
 from jaxkern.runtime.progress import progress_bar
 from jaxkern.runtime.threads import map_threads
-from jaxkern.status import Info, Status
+
+T = TypeVar("T")
 
 # About half a second, after which the host can show progress and notice Ctrl-C.
 _WORK_PER_CALL = 5e8
-# Duals up to this size get one of two narrow buffers. Each further width would be compiled too.
-_SMALL = 256
 
 
 class Settings(NamedTuple):
@@ -34,34 +39,13 @@ class Settings(NamedTuple):
 
     Attributes:
         large: Whether to use the working set that suits many free variables.
-        per_fit: How many duals one fit has. Folds then share its compiled code.
+        per_fit: How many duals one fit has. On an accelerator, folds then share its compiled code.
     """
 
     tol: float
     max_steps: int | None
     large: bool
     per_fit: int
-
-
-class Solution(NamedTuple):
-    """The outcome of each dual. `matters` marks variables that are not zero or may leave it."""
-
-    a: Numbers
-    f: Numbers
-    matters: Numbers
-    intercept: Numbers
-    objective: Numbers
-    cancellation: Numbers
-    info: Info
-
-
-def _solution(kernel: Kernel, X: Array, dual: Dual, state: State) -> Solution:
-    a, f, info = dual.settled(state.a), state.f, Info(state.status, state.steps, state.gap)
-    intercept = dual.intercept(a, f)
-    # Outputs are as large as the targets, or for one class as the threshold.
-    scale = jnp.maximum(dual.spread(), jnp.abs(intercept))
-    magnified = cancellation(X, a[:, None], scale, kernel)
-    return Solution(a, f, a != 0, intercept, dual.objective(a, f), magnified, info)
 
 
 def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
@@ -72,16 +56,29 @@ def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
 
 def solve_traced(kernel: Kernel, X: Array, duals: Dual, settings: Settings) -> Solution:
     """Solutions without derivatives, one dual after another."""
-    steps = jnp.asarray(step_limit(duals, settings.max_steps))
-    allowed, tol = Effort(steps, jnp.array(jnp.inf, X.dtype)), jnp.asarray(settings.tol, X.dtype)
-    kernel, X, duals = without_derivatives((kernel, X, duals))
+    allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(np.inf))
+    kernel, X, duals = constant((kernel, X, duals))
+    tol = X.dtype.type(settings.tol)
+    return _advance_each(kernel, X, duals, State.first(duals), tol, allowed, settings.large)[1]
 
-    def solve(dual: Dual) -> Solution:
-        own = X[dual.rows]
-        state, _ = advance(kernel, own, dual, State.first(dual), tol, allowed, settings.large)
-        return _solution(kernel, own, dual, state)
 
-    return lax.map(solve, duals)
+def _advance_each(
+    kernel: Kernel, X: Array, duals: Dual, states: State, tol: Numbers, allowed: Effort, large: bool
+) -> tuple[State, Solution]:
+    """Go on with each dual in turn, until the allowed work is done."""
+    kernel, X, width = cast(kernel, X.dtype), jnp.asarray(X), duals.rows.shape[1]
+    blocks = dual_blocks(width, large)
+    shared = TracedMatrix(kernel, X, blocks) if width > blocks.working_set else None
+
+    def step(left: Array, problem: tuple[Dual, State]) -> tuple[Array, Any]:
+        dual, state = _part(problem, None)
+        matrix: Matrix = shared or StoredMatrix(kernel, X[dual.rows[0]])
+        if not shared:
+            dual = dual._replace(rows=np.arange(width, dtype=np.int32)[None])
+        state = advance(matrix, dual, state, tol, Effort(allowed.steps, left))
+        return left - state.work[0], _part((state, Solution.of(matrix, dual, state)), 0)
+
+    return lax.scan(step, allowed.work, (duals, states))[1]  # type: ignore[no-any-return]
 
 
 def with_derivatives(kernel: Kernel, X: Array, duals: Dual, solutions: Solution) -> Solution:
@@ -98,93 +95,109 @@ def with_derivatives(kernel: Kernel, X: Array, duals: Dual, solutions: Solution)
     return lax.map(attach, (duals, solutions))
 
 
+class _Report(NamedTuple):
+    """The duals of a group that have just ended, their solutions, and the gap of the others."""
+
+    ended: np.ndarray
+    solutions: Solution | None
+    gap: float
+
+
 def solve_on_host(
     kernel: Kernel, X: Numbers, duals: Dual, settings: Settings, show: bool | None = False
 ) -> Solution:
     """Solutions as NumPy arrays, from bounded calls that run on every core."""
-    make_room_for_code()
     allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(_WORK_PER_CALL))
-    shared = on_device(kernel), X.dtype.type(settings.tol), allowed
-    is_over = threading.Event()
+    tol, is_over = X.dtype.type(settings.tol), threading.Event()
+    plan = _on_cpu if is_on_host() else _on_device
 
-    def solve(group: _Group) -> Solution | None:
-        places = np.resize(group.numbers, group.room)
-        own = Dual(*(_cropped(part, group.width)[places] for part in duals))
-        status = np.where(np.arange(group.room) < len(group.numbers), RUNNING, Status.OK)
-        states, exact = State.first(own)._replace(status=status.astype(np.int32)), False
-        # Each dual brings its own rows, so that one program serves an X of any length.
-        rows, is_whole = X.take(own.rows, axis=0), is_one_block(group.width)
-        # Options that change nothing at this size would still compile another program.
-        large = settings.large and dual_blocks(group.width, True) != dual_blocks(group.width)
-        while not is_over.is_set():
-            outcome = _advance(*shared, rows, own, states, large, exact)
-            states, found = jax.tree.map(np.asarray, outcome)
-            is_running = states.status == RUNNING
-            bar.set_postfix(gap=f"{states.gap[is_running.argmax()]:.1e}", refresh=False)
-            bar.update(0 if is_running.any() else len(group.numbers))
-            if not is_running.any():
-                return Solution(*found)
-            exact = not is_whole and bool(states.is_exact[is_running].all())
-        return None
+    def run(job: Callable[..., Iterator[_Report]]) -> list[_Report]:
+        reports = []
+        with np.errstate(all="ignore"):  # As in JAX, a failure travels as NaN.
+            for report in job(tol, allowed):
+                reports.append(report)
+                bar.set_postfix(gap=f"{report.gap:.1e}", refresh=False)
+                bar.update(len(report.ended))
+                if is_over.is_set():
+                    break
+        return [report for report in reports if len(report.ended)]
 
-    groups = _groups(duals, settings.per_fit)
-    with progress_bar("fitting", " duals", show, len(duals.rows)) as bar:
-        solutions = map_threads(solve, groups, is_over)
+    with progress_bar("fitting", " duals", show, len(duals.rows)) as bar, np.errstate(all="ignore"):
+        jobs = map_threads(run, plan(kernel, X, duals, settings), is_over)
+    reports = [report for job in jobs for report in job]
 
     def joined(*parts: np.ndarray) -> np.ndarray:
         whole = np.zeros(duals.rows.shape[: parts[0].ndim], parts[0].dtype)
-        for (numbers, width, _), part in zip(groups, parts, strict=True):
-            _cropped(whole, width)[numbers] = part[: len(numbers)]
+        for report, part in zip(reports, parts, strict=True):
+            _cropped(whole, part.shape[-1])[report.ended] = part
         return whole
 
-    return jax.tree.map(joined, *solutions)  # type: ignore[no-any-return]
+    return jax.tree.map(joined, *(report.solutions for report in reports))  # type: ignore[no-any-return]
 
 
-class _Group(NamedTuple):
-    """The duals that one call takes on, in buffers for `room` duals of `width` variables."""
+def _on_cpu(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[Any]:
+    """Jobs for groups of duals of similar size, each of which NumPy treats as one array."""
+    longest = int(duals.size.max())
+    blocks = host_dual_blocks(longest, settings.large)
+    matrix = HostMatrix(kernel, X, blocks, longest)
 
-    numbers: np.ndarray
-    width: int
-    room: int
+    def solve(numbers: np.ndarray, tol: Numbers, allowed: Effort) -> Iterator[_Report]:
+        width = max(int(duals.size[numbers].max()), 1)
+        own = Dual(*(_cropped(part, width)[numbers] for part in duals))
+        state = State.first(own)
+        while True:
+            state = advance(matrix, own, state, tol, allowed)
+            runs = state.status == RUNNING
+            if not runs.any():
+                yield _Report(numbers, Solution.of(matrix, own, state), state.gap.max())
+                return
+            found = None if runs.all() else Solution.of(matrix, *_part((own, state), ~runs))
+            yield _Report(numbers[~runs], found, state.gap[runs].max())
+            numbers, own, state = _part((numbers, own, state), runs)
+
+    return [functools.partial(solve, group) for group in _groups(duals.size, blocks)]
 
 
-def _groups(duals: Dual, per_fit: int) -> list[_Group]:
-    """Small duals get narrower buffers, and so do not pay for the largest. They come last."""
-    is_small, groups = duals.size <= _SMALL, []
-    for numbers in filter(len, map(np.flatnonzero, (~is_small, is_small))):
-        width = duals.rows.shape[1]
-        if is_small[numbers[0]]:
-            width = min(width, round_up(int(duals.size[numbers].max(initial=1)), _SMALL // 2))
-        # Equal groups that divide a fit, and at least two of them, for the cores to share.
-        room = -(-per_fit // max(2, -(-per_fit * width // 8192)))
-        parts = np.array_split(numbers, -(-len(numbers) // room))
-        groups += [_Group(part, width, room) for part in parts]
+def _groups(sizes: np.ndarray, blocks: DualBlocks) -> list[np.ndarray]:
+    """The duals' numbers, the largest first, in at least two groups for the cores to share."""
+    left, groups = np.argsort(-sizes, kind="stable"), []
+    while len(left):
+        longest = max(int(sizes[left[0]]), 1)
+        # Small duals do not pay for the width of large ones, nor for their method.
+        floor = 0 if longest <= blocks.working_set else max(longest // 2, blocks.working_set + 1)
+        similar, left = np.split(left, [np.count_nonzero(sizes[left] >= floor)])
+        room = blocks.rows // round_up(longest, blocks.long_side)
+        groups += np.array_split(similar, min(len(similar), round_up(-(-len(similar) // room), 2)))
     return groups
+
+
+def _on_device(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[Any]:
+    """Jobs for an accelerator or a mesh, where the whole solver is one program."""
+    kernel, X = on_device((kernel, pad_rows(X, size_class(len(X)))))
+
+    def solve(numbers: np.ndarray, tol: Numbers, allowed: Effort) -> Iterator[_Report]:
+        own = _part(duals, numbers)
+        state = State.first(own)
+        while True:
+            outcome = _advance_compiled(kernel, X, own, state, tol, allowed, settings.large)
+            state, found = jax.tree.map(as_numpy, outcome)
+            runs = state.status == RUNNING
+            if not runs.any():
+                yield _Report(numbers, found, state.gap.max())
+                return
+            yield _Report(numbers[:0], None, state.gap[runs.argmax()])
+
+    numbers = np.arange(len(duals.rows))
+    fits = np.split(numbers, numbers[settings.per_fit :: settings.per_fit])
+    return [functools.partial(solve, fit) for fit in fits]
+
+
+_advance_compiled = compiled(_advance_each)
+
+
+def _part(stacks: T, index: Any) -> T:
+    return jax.tree.map(operator.itemgetter(index), stacks)  # type: ignore[no-any-return]
 
 
 def _cropped(stack: np.ndarray, width: int) -> np.ndarray:
     return stack[:, :width] if stack.ndim == 2 else stack
-
-
-@compiled
-def _advance(
-    kernel: Kernel,
-    tol: Array,
-    allowed: Effort,
-    rows: Array,
-    duals: Dual,
-    states: State,
-    large: bool,
-    exact: bool,
-) -> tuple[State, Solution]:
-    """Go on with each dual in turn, until the allowed work is done."""
-    kernel = cast(kernel, rows.dtype)
-
-    def step(left: Array, problem: tuple[Array, Dual, State]) -> tuple[Array, Any]:
-        X, dual, state = problem
-        state, work = advance(
-            kernel, X, dual, state, tol, Effort(allowed.steps, left), large, exact
-        )
-        return left - work, (state, _solution(kernel, X, dual, state))
-
-    return lax.scan(step, allowed.work, (rows, duals, states))[1]  # type: ignore[no-any-return]

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array
 
-from jaxkern.runtime.lean import largest
+from jaxkern.qp.stacks import highest
+from jaxkern.runtime.backend import xp
 from jaxkern.runtime.precision import Numbers, namespace
 
 
@@ -14,7 +15,8 @@ class Dual(NamedTuple):
     """Maximise ``linear·a - epsilon ‖a‖₁ - ½ aᵀ K a`` over ``low ≤ a ≤ high`` with Σa fixed.
 
     The model is ``K a + b``, where b is the multiplier of the equality. Throughout,
-    ``f = linear - K a`` is the gradient of the smooth part.
+    ``f = linear - K a`` is the gradient of the smooth part. With a leading axis on each field,
+    this is a stack of duals.
 
     Attributes:
         rows: For each variable, its row of X. The length is a size class.
@@ -30,40 +32,39 @@ class Dual(NamedTuple):
     epsilon: Numbers
     start: Numbers
 
-    def slopes(self, a: Array, f: Array) -> tuple[Array, Array]:
+    def slopes(self, a: Numbers, f: Numbers) -> tuple[Numbers, Numbers]:
         """The gain from raising each variable and the loss from lowering it, if it can move."""
-        up = jnp.where(a < self.high, f - jnp.where(a >= 0, self.epsilon, -self.epsilon), -jnp.inf)
-        down = jnp.where(a > self.low, f - jnp.where(a > 0, self.epsilon, -self.epsilon), jnp.inf)
+        epsilon, where = self.epsilon[..., None], xp.where
+        positive, negative = f - epsilon, f + epsilon
+        up = where(a < self.high, where(a >= 0, positive, negative), -np.inf)
+        down = where(a > self.low, where(a > 0, positive, negative), np.inf)
         return up, down
 
-    def spread(self) -> Array:
+    def spread(self) -> Numbers:
         """Half the range of the targets, which is 1 for classes and 0 for one class."""
         is_open = self.low < self.high
-        top, depth = (
-            largest(jnp.where(is_open, side, -jnp.inf)) for side in (self.linear, -self.linear)
-        )
-        return jnp.maximum(top + depth, 0) / 2
+        top = highest(xp.where(is_open, self.linear, -np.inf))
+        depth = highest(xp.where(is_open, -self.linear, -np.inf))
+        return xp.maximum(top + depth, 0) / 2
 
-    def is_free(self, a: Array) -> Array:
+    def is_free(self, a: Numbers) -> Numbers:
         return (self.low < a) & (a < self.high) & (a != 0)
 
-    def settled(self, a: Array) -> Array:
+    def settled(self, a: Numbers) -> Numbers:
         """The variables, on their bounds if only the rounding of Σa keeps any of them free.
 
         One such variable would fix the intercept at an end of its range, in place of the middle.
         """
-        rounding = 4 * jnp.finfo(a.dtype).eps * (jnp.abs(a) + jnp.abs(self.start))
-        bound = jnp.where(a > self.high / 2, self.high, jnp.where(a < self.low / 2, self.low, 0))
-        return jnp.where((jnp.abs(a - bound) - rounding).sum() <= 0, bound, a)
+        rounding = 4 * np.finfo(a.dtype).eps * (abs(a) + abs(self.start))
+        bound = xp.where(a > self.high / 2, self.high, xp.where(a < self.low / 2, self.low, 0))
+        return xp.where((abs(a - bound) - rounding).sum(-1, keepdims=True) <= 0, bound, a)
 
-    def intercept(self, a: Array, f: Array) -> Array:
+    def intercept(self, a: Numbers, f: Numbers) -> Numbers:
         """The mean slope of the free variables. With none, the middle of the optimal range."""
         (up, down), free = self.slopes(a, f), self.is_free(a)
-        ends = jnp.stack([largest(up), -largest(-down)])
-        middle = jnp.where(jnp.isinf(ends), 0, ends).sum() / jnp.maximum(
-            (~jnp.isinf(ends)).sum(), 1
-        )
-        return jnp.where(free.any(), jnp.mean(up, where=free), middle).astype(f.dtype)
+        ends = xp.stack([highest(up), -highest(-down)], -1)
+        mean = xp.where(free.any(-1), _mean(up, free), _mean(ends, ~xp.isinf(ends)))
+        return mean.astype(f.dtype)
 
     def started_near(self, guess: Numbers) -> "Dual":
         """The same problem or stack of them, with a feasible start close to `guess`."""
@@ -82,10 +83,14 @@ class Dual(NamedTuple):
             a = lax.stop_gradient(a) + (self.start - lax.stop_gradient(self.start))
         return self._replace(start=a)
 
-    def objective(self, a: Array, f: Array) -> Array:
-        return (a * (self.linear + f) / 2 - self.epsilon * jnp.abs(a)).sum()
+    def objective(self, a: Numbers, f: Numbers) -> Numbers:
+        return (a * (self.linear + f) / 2 - self.epsilon[..., None] * abs(a)).sum(-1)
 
 
-def gap(up: Array, down: Array) -> Array:
+def gap(up: Numbers, down: Numbers) -> Numbers:
     """LIBSVM's measure: the most that raising one variable and lowering another gains per unit."""
-    return jnp.maximum(largest(up) + largest(-down), 0)
+    return xp.maximum(highest(up) + highest(-down), 0)
+
+
+def _mean(values: Numbers, mask: Numbers) -> Numbers:
+    return xp.where(mask, values, 0).sum(-1) / xp.maximum(mask.sum(-1), 1)

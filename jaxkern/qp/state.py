@@ -1,21 +1,20 @@
-"""Where a solve of the dual stands, and when it ends."""
+"""Where the solve of a stack of duals stands, and when it ends."""
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxkern.qp.problem import Dual
+from jaxkern.runtime.backend import xp
 from jaxkern.runtime.precision import Numbers, namespace
 from jaxkern.status import Status
 
 RUNNING = -1
-_MOST_STRIKES = 5
+_MOST_FAILED_CHECKS = 5
 
 
 class Effort(NamedTuple):
-    """Work is in about nanoseconds of one CPU. It only paces returns to the host."""
+    """Work is in about nanoseconds of one CPU. It only paces progress reports and Ctrl-C."""
 
     steps: Numbers
     work: Numbers
@@ -29,7 +28,8 @@ class State(NamedTuple):
         path: The summed squares of all changes, which f's rounding error grows with.
         checks_next: Whether the last steps met their goal, so that an exact check should agree.
         checked_gap: The gap that such a check must halve.
-        strikes: Checks and steps that made no headway. After one, rounds are exact.
+        failed_checks: Checks and steps that made no headway. After one, rounds are exact.
+        work: What has been done since the caller last had control.
     """
 
     a: Numbers
@@ -40,32 +40,47 @@ class State(NamedTuple):
     gap: Numbers
     checks_next: Numbers
     checked_gap: Numbers
-    strikes: Numbers
+    failed_checks: Numbers
     steps: Numbers
+    work: Numbers
     status: Numbers
 
     @property
     def is_exact(self) -> Numbers:
-        return self.strikes > 0
+        return self.failed_checks > 0
 
     @classmethod
-    def first(cls, dual: Dual) -> "State":
-        """The start of a dual, or of each in a stack."""
-        xp, a = namespace(dual), dual.start
-        stale, path = xp.ones(a.shape, bool), (a * a).sum(-1)
-        infinity, zero = xp.full_like(path, xp.inf), xp.zeros(path.shape, np.int32)
-        progress = infinity, zero > 0, infinity, zero, zero, zero + RUNNING
-        return cls(a, dual.linear, a, stale, path, *progress)
+    def first(cls, duals: Dual) -> "State":
+        xp, a = namespace(duals), duals.start
+        infinity, zero = xp.full(len(a), np.inf, a.dtype), xp.zeros(len(a), np.int32)
+        return cls(
+            a=a,
+            f=duals.linear,
+            pending=a,
+            stale=xp.ones(a.shape, bool),
+            path=(a * a).sum(1),
+            gap=infinity,
+            checks_next=zero > 0,
+            checked_gap=infinity,
+            failed_checks=zero,
+            steps=zero,
+            work=zero.astype(a.dtype),
+            status=zero + RUNNING,
+        )
 
-    def ending(self, dual: Dual, diagonal: Array, tol: Array, most_steps: Numbers) -> Array:
+    def ending(self, duals: Dual, diagonal: Numbers, tol: Numbers, most_steps: Numbers) -> Numbers:
         """The status that this gradient and gap call for, if they are exact."""
         endings = {
-            Status.OVERFLOW: ~jnp.isfinite(self.f + diagonal + dual.high - dual.low).all(),
+            Status.OVERFLOW: ~xp.isfinite(self.f + diagonal + duals.high - duals.low).all(1),
             Status.OK: self.gap <= tol,
             Status.STEP_LIMIT: self.steps >= most_steps,
-            Status.STALLED: self.strikes >= _MOST_STRIKES,
+            Status.STALLED: self.failed_checks >= _MOST_FAILED_CHECKS,
         }
-        status = jnp.int32(RUNNING)
+        status, where = np.int32(RUNNING), xp.where
         for code, applies in reversed(endings.items()):
-            status = jnp.where(applies, np.int32(code.value), status)
+            status = where(applies, np.int32(code.value), status)
         return status
+
+    def goes_on(self, allowed: Effort) -> Numbers:
+        """Until the work is done or any dual ends, so that the caller can drop it."""
+        return (self.status == RUNNING).all() & (self.work.sum() < allowed.work)

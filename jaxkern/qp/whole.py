@@ -1,46 +1,67 @@
-"""The solver for a dual that is one block: its exact matrix is computed once, and kept."""
+"""The solver for duals that are one block: SMO on all of it, and an exact check after each run."""
 
-import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array
+import numpy as np
 
-from jaxkern.kernels import Kernel
+from jaxkern.qp.block import Goal, improve_block
+from jaxkern.qp.matrix import Matrix
 from jaxkern.qp.problem import Dual, gap
-from jaxkern.qp.smo import improve_block
+from jaxkern.qp.stacks import Selection
 from jaxkern.qp.state import RUNNING, Effort, State
+from jaxkern.runtime.backend import xp
+from jaxkern.runtime.loops import branch
+from jaxkern.runtime.precision import Numbers
 
 
-def advance_whole(
-    kernel: Kernel, X: Array, dual: Dual, state: State, tol: Array, allowed: Effort
-) -> tuple[State, Array]:
-    """As `advance`, with half as much to compile."""
-    K = kernel.gram(X, X)
-    diagonal, eps = jnp.abs(jnp.diag(K)), jnp.finfo(K.dtype).eps
+class WholeBlock:
+    """An `Iteration`, with far fewer operations than `Epochs`."""
 
-    def round_(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, work = carry
-        # XLA compiles this loop as one function, in which a matrix product would not vectorise.
-        a = state.a
-        f = lax.fori_loop(0, dual.size, lambda i, f: f - a[i] * K[i], dual.linear)
-        found = gap(*dual.slopes(a, f))
+    def __init__(self, matrix: Matrix, duals: Dual, tol: Numbers, allowed: Effort):
+        self.matrix, self.duals, self.tol, self.allowed = matrix, duals, tol, allowed
+        self.diagonal = matrix.diagonal[duals.rows]
+        self.has_two_signs = (duals.low < 0) & (duals.high > 0)
+
+    def goes_on(self, state: State) -> Numbers:
+        return state.goes_on(self.allowed)
+
+    def step(self, state: State) -> State:
+        state = self._checked(state)
+        return branch((state.status == RUNNING).any(), lambda: self._improved(state), lambda: state)
+
+    def _checked(self, state: State) -> State:
+        duals, a = self.duals, state.a
+        rows, exact = Selection(duals.rows, duals.size), np.ones(len(a), bool)
+        f = duals.linear - self.matrix.times(rows, duals.rows, a, exact)
+        up, down = duals.slopes(a, f)
+        found = gap(up, down)
         # Near the gradient's own rounding, steps would wander until the limit.
-        rounding = 4 * eps * (jnp.abs(a) * diagonal + jnp.abs(f) / len(f)).sum()
-        is_strike = state.checks_next & (found <= rounding) & (found > state.checked_gap / 2)
-        state = state._replace(f=f, gap=found, strikes=state.strikes + is_strike)
-        status = state.ending(dual, diagonal, tol, allowed.steps)
-        most = jnp.where(status == RUNNING, allowed.steps - state.steps, 0)
-        moved, spent, is_solved = improve_block(K, dual._replace(start=a), f, 0.9 * tol, most, True)
-        is_stuck = ~jnp.isfinite(moved).all() | (moved == a).all()
+        terms = abs(a) * self.diagonal + abs(f) / self.matrix.working_set
+        is_rounding = found <= 4 * np.finfo(f.dtype).eps * terms.sum(1)
+        has_stalled = state.checks_next & is_rounding & (found > state.checked_gap / 2)
+        # A run cannot close the gap of a variable that it stopped from changing sign.
+        was_stopped = self.has_two_signs & (a == 0)
+        left = gap(xp.where(was_stopped, -np.inf, up), xp.where(was_stopped, np.inf, down))
+        needs_exact = ~state.is_exact & (left > state.gap / 2)
+        state = state._replace(
+            f=f,
+            gap=found,
+            checked_gap=xp.minimum(found, state.checked_gap),
+            failed_checks=state.failed_checks + (has_stalled | needs_exact),
+        )
+        status = state.ending(duals, self.diagonal, self.tol, self.allowed.steps)
+        return state._replace(status=status)
+
+    def _improved(self, state: State) -> State:
+        a, is_running = state.a, state.status == RUNNING
+        # Signs are fixed for a run, so where they are in doubt it should not go far.
+        reduction = xp.where(self.has_two_signs.any(1), 1e-2, 1e-4)
+        goal = Goal(0.9 * self.tol, reduction, is_running * (self.allowed.steps - state.steps))
+        block = self.duals._replace(linear=state.f, start=a)
+        moved, spent, is_solved = improve_block(self.matrix, block, goal, state.is_exact)
+        is_stuck = ~xp.isfinite(moved).all(1) | (moved == a).all(1)
         return state._replace(
-            a=jnp.where(is_stuck, a, moved),
+            a=xp.where(is_stuck[:, None], a, moved),
             checks_next=is_solved,
-            checked_gap=jnp.minimum(found, state.checked_gap),
-            strikes=state.strikes + is_stuck,
+            failed_checks=state.failed_checks + is_stuck,
             steps=state.steps + spent.steps,
-            status=status,
-        ), work + spent.work
-
-    def goes_on(carry: tuple[State, Array]) -> Array:
-        return (carry[0].status == RUNNING) & (carry[1] < allowed.work)
-
-    return lax.while_loop(goes_on, round_, (state, jnp.zeros_like(allowed.work)))
+            work=state.work + spent.work,
+        )

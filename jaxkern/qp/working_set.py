@@ -1,78 +1,115 @@
 """Rounds of decomposition: choose a block, solve it, and update the gradient."""
 
-from typing import Any
+from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array
+import numpy as np
 
-from jaxkern.linalg.products import View
-from jaxkern.qp.matrix import sparse_product
-from jaxkern.qp.problem import Dual, gap
-from jaxkern.qp.smo import improve_block, index_of, packed
+from jaxkern.qp.block import Goal, improve_block
+from jaxkern.qp.matrix import Matrix
+from jaxkern.qp.problem import Dual
+from jaxkern.qp.stacks import Selection, highest, nearest, pick, placed
 from jaxkern.qp.state import Effort
-from jaxkern.runtime.hardware import dual_blocks
-from jaxkern.runtime.lean import largest
+from jaxkern.runtime.backend import xp
+from jaxkern.runtime.precision import Numbers
 
 _WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
+# A block is solved until its gap has fallen to this share: further, if it holds every variable.
+_REDUCTION, _WHOLE_REDUCTION = 0.1, 0.01
 
 
-def run_rounds(
-    dual: Dual, view: View, target: Array, ceiling: Array, allowed: Effort, large: bool
-) -> tuple[Array, Array, Effort, Array]:
-    """Improve `dual.start` until the gap is within `target`, or a variable reaches `ceiling`.
+class Round(NamedTuple):
+    """Where the rounds stand.
 
-    `dual.linear` is the gradient at the start. The variables are in the order of `view.right`,
-    and `dual.rows` finds them in `view.left`.
-
-    Returns:
-        The variables, their gradient, the effort, and the squared length of the path taken.
+    Attributes:
+        path: The summed squares of the changes so far.
+        kept: The newer half of the last block, which stays for the next.
     """
-    f, size = dual.linear, dual_blocks(len(dual.linear), large).working_set
-    entry_work = _WORK_PER_ENTRY + _WORK_PER_FEATURE * view.left.shape[1]
-    is_whole = dual.size <= size
 
-    def round_(state: Any) -> Any:
-        a, f, spent, path, kept, _ = state
-        up, down = dual.slopes(a, f)
-        chosen = jnp.concatenate([_worst_violators(up, down, kept), kept])
-        chosen = jnp.where(is_whole, jnp.arange(size, dtype=jnp.int32), chosen)
-        old, rows = a[chosen], dual.rows[chosen]
-        block = dual._replace(low=dual.low[chosen], high=dual.high[chosen], start=old)
-        K = view.gram(view.left[rows], view.right[chosen])
-        new, used, _ = improve_block(
-            K, block, f[chosen], target, allowed.steps - spent.steps, is_whole
-        )
-        change = new - old
-        a, f = a.at[chosen].set(new), f - sparse_product(view, dual.size, rows, change)
-
-        entries = (change != 0).sum() * dual.size.astype(f.dtype) + size * size
-        spent = Effort(spent.steps + used.steps, spent.work + used.work + entry_work * entries)
-        goes_on = (
-            change.any() & (largest(jnp.abs(new)) < ceiling) & (gap(*dual.slopes(a, f)) > target)
-        )
-        goes_on &= (spent.steps < allowed.steps) & (spent.work < allowed.work)
-        return a, f, spent, path + (change * change).sum(), chosen[: size // 2], goes_on
-
-    zero, kept = jnp.zeros((), f.dtype), jnp.arange(size // 2, dtype=jnp.int32)
-    begins = (gap(*dual.slopes(dual.start, f)) > target) & (allowed.steps > 0)
-    start = dual.start, f, Effort(jnp.int32(0), zero), zero, kept, begins
-    return lax.while_loop(lambda state: state[-1], round_, start)[:4]
+    a: Numbers
+    f: Numbers
+    up: Numbers
+    down: Numbers
+    spent: Effort
+    path: Numbers
+    kept: Numbers
+    is_running: Numbers
 
 
-def _worst_violators(up: Array, down: Array, kept: Array) -> Array:
-    """As many new rows as are kept: nearly the best ones to raise and to lower, with no sort.
+class Rounds(NamedTuple):
+    """An `Iteration` until the gap is within `target`, or a variable reaches `ceiling`.
 
-    Each strided bucket gives its best row of each kind. It has two kept rows and at least four
-    in all, so no row is chosen twice.
+    `duals.linear` is the gradient at `duals.start`.
     """
-    buckets, top, bottom = len(kept) // 2, largest(up), -largest(-down)
 
-    def winners(shortfall: Array, taken: Array) -> Array:
-        merit = 1 / (1 + shortfall / (top - bottom))
-        keys = packed(merit.reshape(-1, buckets)).reshape(-1).at[taken].set(-1)
-        place = index_of(keys.reshape(-1, buckets).max(0), len(up) // buckets)
-        return place * buckets + jnp.arange(buckets, dtype=jnp.int32)
+    matrix: Matrix
+    duals: Dual
+    target: Numbers
+    ceiling: Numbers
+    allowed: Effort
+    is_exact: Numbers
 
-    to_raise = winners(top - up, kept)
-    return jnp.concatenate([to_raise, winners(down - bottom, jnp.concatenate([kept, to_raise]))])
+    def first(self) -> Round:
+        a, f, half = self.duals.start, self.duals.linear, self.matrix.working_set // 2
+        up, down = self.duals.slopes(a, f)
+        zero = xp.zeros(len(a), f.dtype)
+        return Round(
+            a=a,
+            f=f,
+            up=up,
+            down=down,
+            spent=Effort(zero.astype(np.int32), zero),
+            path=zero,
+            kept=xp.broadcast_to(xp.arange(half, dtype=np.int32)[None], (len(a), half)),
+            is_running=(highest(up) + highest(-down) > self.target) & (self.allowed.steps > 0),
+        )
+
+    def goes_on(self, state: Round) -> Numbers:
+        return state.is_running.any() & (state.spent.work.sum() < self.allowed.work)
+
+    def step(self, state: Round) -> Round:
+        duals, size = self.duals, self.matrix.working_set
+        is_whole = duals.size <= size
+        chosen = xp.where(is_whole[:, None], np.arange(size, dtype=np.int32)[None], _block(state))
+        block = duals._replace(
+            rows=pick(duals.rows, chosen),
+            linear=pick(state.f, chosen),
+            low=pick(duals.low, chosen),
+            high=pick(duals.high, chosen),
+            start=pick(state.a, chosen),
+        )
+        goal = Goal(
+            gap=self.target,
+            reduction=xp.where(is_whole, _WHOLE_REDUCTION, _REDUCTION),
+            max_steps=state.is_running * (self.allowed.steps - state.spent.steps),
+        )
+        new, used, _ = improve_block(self.matrix, block, goal, self.is_exact)
+        change, rows = new - block.start, Selection(duals.rows, duals.size)
+        a = placed(state.a, chosen, new)
+        f = state.f - self.matrix.times(rows, block.rows, change, self.is_exact)
+        up, down = duals.slopes(a, f)
+
+        changed = (change != 0).sum(1, dtype=f.dtype)
+        entries = changed * duals.size.astype(f.dtype) + size * size
+        work = used.work + (_WORK_PER_ENTRY + _WORK_PER_FEATURE * self.matrix.features) * entries
+        spent = Effort(state.spent.steps + used.steps, state.spent.work + work)
+        is_running = (changed > 0) & (highest(abs(new)) < self.ceiling)
+        is_running &= highest(up) + highest(-down) > self.target
+        return Round(
+            a=a,
+            f=f,
+            up=up,
+            down=down,
+            spent=spent,
+            path=state.path + (change * change).sum(1),
+            kept=chosen[:, : size // 2],
+            is_running=is_running & (spent.steps < self.allowed.steps),
+        )
+
+
+def _block(state: Round) -> Numbers:
+    """The best variables to raise and to lower, and then those that are kept."""
+    top, bottom = highest(state.up)[:, None], -highest(-state.down)[:, None]
+    gap, count = top - bottom, state.kept.shape[1] // 2
+    to_raise = nearest((top - state.up) / gap, state.kept, count)
+    taken = xp.concatenate([to_raise, state.kept], 1)
+    return xp.concatenate([nearest((state.down - bottom) / gap, taken, count), taken], 1)

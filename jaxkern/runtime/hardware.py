@@ -106,9 +106,12 @@ def dual_blocks(rows: int, large: bool = False) -> DualBlocks:
     return DualBlocks(round_up(rows, long_side), working_set, long_side, short_side)
 
 
-def is_one_block(rows: int) -> bool:
-    """Whether a dual of this size is small enough to be its own working set."""
-    return rows <= dual_blocks(rows).working_set
+def host_dual_blocks(rows: int, large: bool = False) -> DualBlocks:
+    """The same for a direct call on a CPU, where many duals share the `rows` of one buffer."""
+    if rows <= 4096:
+        return DualBlocks(16384, 256, 256, 64)
+    room = max(65536, 1 << (rows - 1).bit_length())
+    return DualBlocks(room, 1024 if large and rows > 6144 else 512, 2048, 128)
 
 
 def memory_limit() -> float:
