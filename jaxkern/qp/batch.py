@@ -1,10 +1,11 @@
 """Solve a stack of duals on one data set: from the host, or inside a trace."""
 
+import bisect
 import functools
 import operator
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +22,10 @@ from jaxkern.qp.matrix import Matrix, StoredMatrix, TracedMatrix
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.solver import Solution, advance
 from jaxkern.qp.state import RUNNING, Effort, State
-from jaxkern.runtime.backend import constant, is_on_host
+from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import DualBlocks, dual_blocks, host_dual_blocks, round_up, size_class
-from jaxkern.runtime.precision import Numbers, as_numpy, on_device
+from jaxkern.runtime.precision import Numbers, as_numpy, on_device, without_derivatives
 from jaxkern.runtime.progress import progress_bar
 from jaxkern.runtime.threads import map_threads
 
@@ -32,6 +33,8 @@ T = TypeVar("T")
 
 # About half a second, after which the host can show progress and notice Ctrl-C.
 _WORK_PER_CALL = 5e8
+# This many small duals lose less time in large buffers than their own programs take to compile.
+_FEW_DUALS = 64
 
 
 class Settings(NamedTuple):
@@ -57,7 +60,7 @@ def step_limit(duals: Dual, max_steps: int | None) -> np.int32:
 def solve_traced(kernel: Kernel, X: Array, duals: Dual, settings: Settings) -> Solution:
     """Solutions without derivatives, one dual after another."""
     allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(np.inf))
-    kernel, X, duals = constant((kernel, X, duals))
+    kernel, X, duals = without_derivatives((kernel, X, duals))
     tol = X.dtype.type(settings.tol)
     return _advance_each(kernel, X, duals, State.first(duals), tol, allowed, settings.large)[1]
 
@@ -96,11 +99,15 @@ def with_derivatives(kernel: Kernel, X: Array, duals: Dual, solutions: Solution)
 
 
 class _Report(NamedTuple):
-    """The duals of a group that have just ended, their solutions, and the gap of the others."""
+    """The numbers and the solutions of duals that have just ended, and the gap of the others."""
 
     ended: np.ndarray
     solutions: Solution | None
     gap: float
+
+
+_Job: TypeAlias = Callable[[Numbers, Effort], Iterator[_Report]]
+"""Solves a group of duals to a tolerance, and reports each time the allowed work is done."""
 
 
 def solve_on_host(
@@ -109,22 +116,21 @@ def solve_on_host(
     """Solutions as NumPy arrays, from bounded calls that run on every core."""
     allowed = Effort(step_limit(duals, settings.max_steps), X.dtype.type(_WORK_PER_CALL))
     tol, is_over = X.dtype.type(settings.tol), threading.Event()
-    plan = _on_cpu if is_on_host() else _on_device
+    reports: list[_Report] = []
 
-    def run(job: Callable[..., Iterator[_Report]]) -> list[_Report]:
-        reports = []
+    def run(job: _Job) -> None:
         with np.errstate(all="ignore"):  # As in JAX, a failure travels as NaN.
             for report in job(tol, allowed):
-                reports.append(report)
+                if len(report.ended):
+                    reports.append(report)
                 bar.set_postfix(gap=f"{report.gap:.1e}", refresh=False)
                 bar.update(len(report.ended))
                 if is_over.is_set():
-                    break
-        return [report for report in reports if len(report.ended)]
+                    return
 
     with progress_bar("fitting", " duals", show, len(duals.rows)) as bar, np.errstate(all="ignore"):
-        jobs = map_threads(run, plan(kernel, X, duals, settings), is_over)
-    reports = [report for job in jobs for report in job]
+        jobs = (_cpu_jobs if is_on_host() else _device_jobs)(kernel, X, duals, settings)
+        map_threads(run, jobs, is_over)
 
     def joined(*parts: np.ndarray) -> np.ndarray:
         whole = np.zeros(duals.rows.shape[: parts[0].ndim], parts[0].dtype)
@@ -135,43 +141,59 @@ def solve_on_host(
     return jax.tree.map(joined, *(report.solutions for report in reports))  # type: ignore[no-any-return]
 
 
-def _on_cpu(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[Any]:
+def _cpu_jobs(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[_Job]:
     """Jobs for groups of duals of similar size, each of which NumPy treats as one array."""
-    longest = int(duals.size.max())
-    blocks = host_dual_blocks(longest, settings.large)
-    matrix = HostMatrix(kernel, X, blocks, longest)
 
-    def solve(numbers: np.ndarray, tol: Numbers, allowed: Effort) -> Iterator[_Report]:
-        width = max(int(duals.size[numbers].max()), 1)
+    def solve(
+        matrix: Matrix, numbers: np.ndarray, tol: Numbers, allowed: Effort
+    ) -> Iterator[_Report]:
+        width = int(duals.size[numbers].max(initial=1))
         own = Dual(*(_cropped(part, width)[numbers] for part in duals))
         state = State.first(own)
         while True:
             state = advance(matrix, own, state, tol, allowed)
             runs = state.status == RUNNING
             if not runs.any():
-                yield _Report(numbers, Solution.of(matrix, own, state), state.gap.max())
-                return
+                break
             found = None if runs.all() else Solution.of(matrix, *_part((own, state), ~runs))
             yield _Report(numbers[~runs], found, state.gap[runs].max())
             numbers, own, state = _part((numbers, own, state), runs)
+        yield _Report(numbers, Solution.of(matrix, own, state), state.gap.max())
 
-    return [functools.partial(solve, group) for group in _groups(duals.size, blocks)]
+    jobs: list[_Job] = []
+    for numbers in _size_classes(duals.size):
+        sizes = duals.size[numbers]
+        blocks = host_dual_blocks(int(sizes[0]), settings.large)
+        matrix = HostMatrix(kernel, X, blocks, longest=sizes[0])
+        jobs += [functools.partial(solve, matrix, numbers[part]) for part in _groups(sizes, blocks)]
+    return jobs
+
+
+def _size_classes(sizes: np.ndarray) -> list[np.ndarray]:
+    """The duals' numbers, the largest first. A few small ones use the large ones' programs."""
+    numbers = np.argsort(-sizes, kind="stable")
+    first_small = bisect.bisect_left(
+        sizes[numbers], True, key=lambda size: host_dual_blocks(int(size)) == host_dual_blocks(1)
+    )
+    is_mixed = 0 < first_small < len(sizes) - _FEW_DUALS
+    return np.split(numbers, [first_small]) if is_mixed else [numbers]
 
 
 def _groups(sizes: np.ndarray, blocks: DualBlocks) -> list[np.ndarray]:
-    """The duals' numbers, the largest first, in at least two groups for the cores to share."""
-    left, groups = np.argsort(-sizes, kind="stable"), []
+    """Runs of falling sizes that fit in the buffers, in pairs for the cores to share."""
+    left, groups = np.arange(len(sizes)), []
     while len(left):
         longest = max(int(sizes[left[0]]), 1)
-        # Small duals do not pay for the width of large ones, nor for their method.
+        # Small duals pay neither for the width of large ones nor for their method.
         floor = 0 if longest <= blocks.working_set else max(longest // 2, blocks.working_set + 1)
         similar, left = np.split(left, [np.count_nonzero(sizes[left] >= floor)])
         room = blocks.rows // round_up(longest, blocks.long_side)
-        groups += np.array_split(similar, min(len(similar), round_up(-(-len(similar) // room), 2)))
+        count = round_up(-(-len(similar) // room), 2)
+        groups += np.array_split(similar, min(count, len(similar)))
     return groups
 
 
-def _on_device(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[Any]:
+def _device_jobs(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[_Job]:
     """Jobs for an accelerator or a mesh, where the whole solver is one program."""
     kernel, X = on_device((kernel, pad_rows(X, size_class(len(X)))))
 
@@ -183,9 +205,9 @@ def _on_device(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -
             state, found = jax.tree.map(as_numpy, outcome)
             runs = state.status == RUNNING
             if not runs.any():
-                yield _Report(numbers, found, state.gap.max())
-                return
+                break
             yield _Report(numbers[:0], None, state.gap[runs.argmax()])
+        yield _Report(numbers, found, state.gap.max())
 
     numbers = np.arange(len(duals.rows))
     fits = np.split(numbers, numbers[settings.per_fit :: settings.per_fit])

@@ -67,7 +67,10 @@ class Epochs:
 
         wanted = branch(is_check.any(), doubtful, lambda: state.stale) & self.is_real
         order, size = Selection.where(wanted)
-        rows, v = Selection(pick(duals.rows, order), size), xp.where(is_check, state.a, state.pending)
+        rows, v = (
+            Selection(pick(duals.rows, order), size),
+            xp.where(is_check, state.a, state.pending),
+        )
         product = self.matrix.times(rows, duals.rows, v, state.checks_next | state.is_exact)
         base = xp.where(is_check, duals.linear, state.f)
         return xp.where(wanted, base - placed(base, order, product), state.f)

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,20 +30,26 @@ _ALIGNMENT = 64
 
 
 class HostMatrix(Matrix):
-    """Serves as many duals at once as fit in `blocks.rows`, when each is padded to whole tiles."""
+    """Serves as many duals at once as fit in `blocks.rows`, when each is padded to whole tiles.
+
+    Args:
+        longest: The size of the largest dual.
+    """
 
     def __init__(self, kernel: Kernel, X: np.ndarray, blocks: DualBlocks, longest: int):
         self.blocks, self.working_set, self.features = blocks, blocks.working_set, X.shape[1]
-        kernel, (left, right) = on_device(kernel), kernel.factors(X)
-        magnitude = np.einsum("ij,ij->i", abs(left), abs(right))
-        self.single = _Programs.of(kernel, True, left, right, np.float32)
+        left, right = kernel.factors(X)
+        magnitude = abs(left * right).sum(1)
+        kernel = on_device(kernel)
+        self.single = _Programs.of(kernel, left, right, np.float32, is_factored=True)
         # Factors are quicker to compile and to combine, and as accurate unless rows lie far out.
-        if magnitude.max() <= reach(X.dtype):
-            self.exact = _Programs.of(kernel, True, left, right, X.dtype)
-        else:
-            self.exact = _Programs.of(kernel, False, X, X, X.dtype)
+        is_near = bool(magnitude.max() <= reach(X.dtype))
+        rows = (left, right) if is_near else (X, X)
+        self.exact = _Programs.of(kernel, *rows, X.dtype, is_factored=is_near)
+
         has_rounds = longest > self.working_set
-        self._compile(X.dtype, has_rounds)
+        if next(_uses(self.single.key, self.exact.key, blocks, has_rounds)) == 0:
+            self._compile(kernel, X[:1], has_rounds)
         self.diagonal = abs(by_rows(_diagonal, kernel, X))
         if has_rounds:
             self.error = SingleError.measure(self, magnitude)
@@ -75,7 +82,7 @@ class HostMatrix(Matrix):
         (room, _, height, width), (count, length) = self.blocks, rows.order.shape
         down, across = -(-length // height), -(-weights.shape[1] // width)
         dual, tile = np.nonzero(np.arange(0, length, height) < rows.size[:, None])
-        tasks = np.zeros((room // height, 3), np.int32)
+        tasks = _aligned((room // height, 3), np.int32)
         tasks[: len(dual), 0] = dual * down + tile
         tasks[: len(dual), 1] = start = dual * across
         tasks[: len(dual), 2] = start - (-columns.size[dual] // width)
@@ -91,53 +98,57 @@ class HostMatrix(Matrix):
     def _solve(
         self, programs: "_Programs", rows: np.ndarray, block: Block
     ) -> tuple[np.ndarray, np.ndarray]:
-        (room, size, *_), (count, length), dtype = self.blocks, rows.shape, programs.dtype
-        vectors = (_tiled(part, 0, size, room, dtype) for part in block[:3])
-        scalars = zip(block[3:], (dtype, dtype, np.int32), strict=True)
-        blocks = Block(*vectors, *(_leading(part, room // size, kind) for part, kind in scalars))
+        (room, size, *_), (count, length) = self.blocks, rows.shape
+        blocks = _aligned((room // size, 3 * size + 3), programs.dtype)
+        blocks[:count] = 0
+        for target, part in zip(Block.in_row(blocks[:count]), block, strict=True):
+            (target[:, :length] if part.ndim == 2 else target)[:] = part
         rows = _tiled(rows, rows[:, :1], size, room, np.int32)
-        change, steps = map(as_numpy, programs.solve(rows, blocks, np.int32(count)))
-        return change[:count, :length], steps[:count]
+        outcome = as_numpy(programs.solve(rows, blocks, np.int32(count)))
+        return outcome[:count, :length], outcome[:count, -1]
 
-    def _compile(self, dtype: np.dtype, has_rounds: bool) -> None:
-        """Compile the programs that will be needed side by side, by giving each a trivial task."""
-        row, zero, one = np.zeros((1, 1), np.int32), np.zeros((1, 1), dtype), np.ones(1, np.int32)
-        first, block = Selection(row, one), Block(zero, zero, zero, one, one, 0 * one)
-        jobs: dict[Any, Callable[[], Any]] = {
-            (self.single.key, "solve"): lambda: self._solve(self.single, row, block)
-        }
-        for programs in [self.exact, self.single][: 1 + has_rounds]:
-            jobs[programs.key, dtype] = functools.partial(
-                self._multiply, programs, first, first, zero
-            )
-        if new := [job for key, job in jobs.items() if next(_uses(key, self.blocks)) == 0]:
-            map_threads(lambda job: job(), new)
+    def _compile(self, kernel: Kernel, row: np.ndarray, has_rounds: bool) -> None:
+        """Compile what will be needed on two threads, by giving each program a trivial task."""
+        zero, first = np.zeros((1, 1), row.dtype), np.zeros((1, 1), np.int32)
+
+        def blocks() -> None:
+            self._solve(self.single, first, Block.in_row(np.zeros((1, 6))))
+            by_rows(_diagonal, kernel, row)
+
+        def products() -> None:
+            nothing = Selection(first, first[0])
+            for programs in [self.exact, self.single] if has_rounds else [self.exact]:
+                self._multiply(programs, nothing, nothing, zero)
+
+        map_threads(operator.call, [blocks, products])
 
 
 @functools.lru_cache(maxsize=128)
-def _uses(*key: Any) -> itertools.count:
+def _uses(*programs: Hashable) -> Iterator[int]:
     return itertools.count()
 
 
 class _Programs(NamedTuple):
-    """The compiled functions of one precision, bound to a kernel and its table of rows."""
+    """The compiled functions of one precision, bound to a kernel and its tables of rows.
+
+    Attributes:
+        key: Equal for those that share their compiled code.
+    """
 
     multiply: Callable[..., Array]
-    solve: Callable[..., tuple[Array, Array]]
+    solve: Callable[..., Array]
     dtype: Any
-    key: Any
+    key: Hashable
 
     @classmethod
     def of(
-        cls, kernel: Kernel, is_factored: bool, left: np.ndarray, right: np.ndarray, dtype: Any
+        cls, kernel: Kernel, left: np.ndarray, right: np.ndarray, dtype: Any, *, is_factored: bool
     ) -> "_Programs":
         first = _table(left, dtype)
         tables = first, first if right is left else _table(right, dtype)
-        times, solve = (
-            functools.partial(bound(_on_tables(work, is_factored), kernel), *tables)
-            for work in (multiply, solve_blocks)
-        )
-        return cls(times, solve, dtype, (times.func, first.shape, first.dtype))
+        times = bound(_on_tables(multiply, is_factored), kernel, *tables)
+        solve = bound(_on_tables(solve_blocks, is_factored), kernel, *tables)
+        return cls(times, solve, dtype, key=(times.func, first.shape, first.dtype))
 
 
 @functools.cache
@@ -172,10 +183,4 @@ def _tiled(stack: np.ndarray, fill: Numbers, size: int, room: int, dtype: Any) -
     used = buffer[: count * -(-length // size)].reshape(count, -1)
     used[:, :length] = stack
     used[:, length:] = fill
-    return buffer
-
-
-def _leading(values: np.ndarray, room: int, dtype: Any) -> np.ndarray:
-    buffer = np.zeros(room, dtype)
-    buffer[: len(values)] = values
     return buffer

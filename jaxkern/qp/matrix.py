@@ -102,11 +102,8 @@ class TracedMatrix(Matrix):
         return product.reshape(1, -1)[:, : rows.order.shape[1]]
 
     def solve(self, rows: Numbers, block: Block, is_exact: Numbers) -> tuple[Numbers, Numbers]:
-        def run(view: View) -> tuple[Array, Array]:
-            change, steps = solve_block(view, rows[0], Block(*(part[0] for part in block)))
-            return change.astype(block.slope.dtype)[None], steps[None]
-
-        return self._using(is_exact, run)
+        row = _as_row(block)
+        return _outcome(self._using(is_exact, lambda view: solve_block(view, rows[0], row)))
 
     def _using(self, is_exact: Numbers, work: Callable[[View], T]) -> T:
         if isinstance(is_exact, np.ndarray):
@@ -133,5 +130,12 @@ class StoredMatrix(Matrix):
         return lax.fori_loop(0, rows.size[0], add, jnp.zeros_like(v))
 
     def solve(self, rows: Numbers, block: Block, is_exact: Numbers) -> tuple[Numbers, Numbers]:
-        change, steps = smo(self.values, Block(*(part[0] for part in block)))
-        return change[None], steps[None]
+        return _outcome(smo(self.values, _as_row(block)))
+
+
+def _as_row(block: Block) -> Array:
+    return jnp.concatenate([jnp.ravel(part).astype(block.slope.dtype) for part in block])
+
+
+def _outcome(row: Array) -> tuple[Array, Array]:
+    return row[None, :-1], row[-1:].astype(np.int32)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.linalg.devices import device_count, summed_over_devices
 from jaxkern.linalg.products import View
-from jaxkern.qp.smo import Block, smo
+from jaxkern.qp.smo import smo
 from jaxkern.runtime.lean import put, take
 from jaxkern.runtime.precision import Numbers
 
@@ -62,20 +62,17 @@ def _every_nth_task(stride: int, first: Numbers, view: View, products: Products)
     return lax.fori_loop(0, count, run, jnp.zeros(rows.shape, weights.dtype))  # type: ignore[no-any-return]
 
 
-def solve_block(view: View, rows: Int[Array, " q"], block: Block) -> tuple[Array, Array]:
-    """As `smo`, on these rows of the matrix."""
-    return smo(view.gram(_rows(view.left, rows), _rows(view.right, rows)), block)
+def solve_block(view: View, rows: Int[Array, " q"], block: Array) -> Array:
+    """As `smo`, on these rows of the matrix and in its precision."""
+    K = view.gram(_rows(view.left, rows), _rows(view.right, rows))
+    return smo(K, block.astype(K.dtype)).astype(block.dtype)
 
 
-def solve_blocks(
-    view: View, rows: Int[Array, "b q"], blocks: Block, used: Numbers
-) -> tuple[Array, Array]:
+def solve_blocks(view: View, rows: Int[Array, "b q"], blocks: Array, used: Numbers) -> Array:
     """As `solve_block`, for the first `used` of a stack."""
 
-    def run(at: Array, done: tuple[Array, Array]) -> tuple[Array, Array]:
-        block = Block(*(take(part, at) for part in blocks))
-        change, steps = solve_block(view, take(rows, at), block)
-        return put(done[0], at, change), put(done[1], at, steps)
+    def run(at: Array, done: Array) -> Array:
+        return put(done, at, solve_block(view, take(rows, at), take(blocks, at)))
 
-    # The results take the place of two arguments, which is less to compile than zeros.
-    return lax.fori_loop(0, used, run, (blocks.slope, blocks.max_steps))  # type: ignore[no-any-return]
+    zeros = jnp.zeros((len(rows), rows.shape[1] + 1), blocks.dtype)
+    return lax.fori_loop(0, used, run, zeros)  # type: ignore[no-any-return]

@@ -7,6 +7,7 @@ long reduction. That makes a step take under a microsecond.
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -28,6 +29,13 @@ class Block(NamedTuple):
     scale: Numbers
     enough: Numbers
     max_steps: Numbers
+
+    @classmethod
+    def in_row(cls, row: Numbers) -> "Block":
+        """The parts of a block that is laid out along the last axis of one array."""
+        size = row.shape[-1] // 3 - 1
+        vectors = (row[..., at * size : (at + 1) * size] for at in range(3))
+        return cls(*vectors, *(row[..., 3 * size + at] for at in range(3)))
 
 
 def _folded_max(keys: Array) -> Array:
@@ -59,15 +67,18 @@ def _near_argmax(values: Array) -> Array:
     return index_of(_folded_max(packed(values)), len(values))
 
 
-def smo(K: Float[Array, "q q"], block: Block) -> tuple[Float[Array, " q"], Array]:
-    """The block's solution, in the precision of K, and the number of steps taken."""
-    slope, low, high, scale, enough = (part.astype(K.dtype) for part in block[:-1])
-    index, diagonal = jnp.arange(len(K), dtype=jnp.int32), K.reshape(-1)[:: len(K) + 1]
+def smo(K: Float[Array, "q q"], row: Float[Array, " 3*q+3"]) -> Float[Array, " q+1"]:
+    """The solution of `Block.in_row(row)`, followed by the number of steps taken.
+
+    Each array that enters or leaves the loop would be one more kernel to compile.
+    """
+    diagonal = K.reshape(-1)[:: len(K) + 1]
     # The floor serves equal rows, and kernels that are not positive semi-definite.
     floor = 4 * float(jnp.finfo(K.dtype).eps)
 
     def step(state: Any) -> Any:
-        a, f, steps, _ = state
+        (a, f, steps, _), (_, low, high, scale, *_) = state, Block.in_row(row)
+        index = lax.iota(jnp.int32, len(K))
         i = _near_argmax(jnp.where(a < high, jnp.maximum(f + 2, 1e-3), 0))
         gain = jnp.where(a > low, jnp.maximum(take(f, i) - f, 0), 0)
         curvature = jnp.maximum(scale * (take(diagonal, i) + diagonal - 2 * take(K, i)), floor)
@@ -79,8 +90,10 @@ def smo(K: Float[Array, "q q"], block: Block) -> tuple[Float[Array, " q"], Array
         return a, f, steps + 1, lax.bitcast_convert_type(_folded_max(_bits(gain)), jnp.float32)
 
     def unfinished(state: Any) -> Array:
-        return (state[2] < block.max_steps) & (state[3] > enough)
+        block = Block.in_row(row)
+        return (state[2] < block.max_steps) & (state[3] > block.enough)
 
-    start = jnp.zeros_like(slope), slope, jnp.int32(0), jnp.array(jnp.inf, jnp.float32)
+    slope = row[: len(K)]
+    start = jnp.zeros_like(slope), slope, np.zeros((), K.dtype), np.float32(np.inf)
     change, _, steps, _ = lax.while_loop(unfinished, step, start)
-    return change, steps
+    return jnp.append(change, steps[None])

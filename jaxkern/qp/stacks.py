@@ -17,7 +17,7 @@ from jaxkern.runtime.precision import Numbers, is_tracing
 
 def highest(values: Numbers) -> Numbers:
     """The maximum along the last axis."""
-    return largest(values.T) if is_tracing() else values.max(-1)
+    return np.maximum.reduce(values, -1) if isinstance(values, np.ndarray) else largest(values.T)
 
 
 def _flat(index: Numbers, values: Numbers) -> Numbers:

@@ -14,7 +14,7 @@ from jaxkern.runtime.precision import Numbers
 
 _WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
 # A block is solved until its gap has fallen to this share: further, if it holds every variable.
-_REDUCTION, _WHOLE_REDUCTION = 0.1, 0.01
+_REDUCTION, _WHOLE_REDUCTION = 0.05, 0.001
 
 
 class Round(NamedTuple):

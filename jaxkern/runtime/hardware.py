@@ -107,11 +107,13 @@ def dual_blocks(rows: int, large: bool = False) -> DualBlocks:
 
 
 def host_dual_blocks(rows: int, large: bool = False) -> DualBlocks:
-    """The same for a direct call on a CPU, where many duals share the `rows` of one buffer."""
-    if rows <= 4096:
-        return DualBlocks(16384, 256, 256, 64)
-    room = max(65536, 1 << (rows - 1).bit_length())
-    return DualBlocks(room, 1024 if large and rows > 6144 else 512, 2048, 128)
+    """The same for a direct call on a CPU, where many duals share the `rows` of one buffer.
+
+    Each class is compiled apart, so there are few. XLA spreads only the larger tile over cores.
+    """
+    if rows <= 3072:
+        return DualBlocks(32768, 256, 256, 64)
+    return DualBlocks(max(65536, 1 << (rows - 1).bit_length()), 1024 if large else 512, 2048, 128)
 
 
 def memory_limit() -> float:
