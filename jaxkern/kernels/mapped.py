@@ -14,8 +14,8 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Kernel, Product, Sum, bracketed, require_kernel
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.dot_product import Linear
-from jaxkern.kernels.stationary import RBF
 from jaxkern.kernels.programs import by_rows
+from jaxkern.kernels.stationary import RBF
 from jaxkern.params import Range, positive, real
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
 

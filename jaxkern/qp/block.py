@@ -66,11 +66,15 @@ def improve_block(
 
 def _with_fixed_signs(block: Dual, intercept: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     """The gradient and bounds when each variable keeps to one sign, so that ‖a‖₁ is linear."""
-    a, f, epsilon, where = block.start, block.linear, block.epsilon[:, None], xp.where
-    prefers_positive = (f > intercept[:, None]) & (block.high > 0)
-    is_positive = (a > 0) | (a == 0) & (prefers_positive | (block.low == 0))
-    f = f - where(is_positive, epsilon, -epsilon)
-    return f, where(is_positive, 0, block.low), where(is_positive, block.high, 0)
+    a, f, low, high = block.start, block.linear, block.low, block.high
+    prefers_positive = (f > intercept[:, None]) & (high > 0)
+    is_positive = (a > 0) | (a == 0) & (prefers_positive | (low == 0))
+    epsilon = block.epsilon[:, None]
+    return (
+        f - xp.where(is_positive, epsilon, -epsilon),
+        xp.where(is_positive & (low < 0), 0, low),
+        xp.where(~is_positive & (high > 0), 0, high),
+    )
 
 
 def _feasible(moved: Numbers, a: Numbers, low: Numbers, high: Numbers) -> Numbers:

@@ -19,7 +19,6 @@ from jaxkern.runtime.backend import xp
 from jaxkern.runtime.hardware import DualBlocks, round_up
 from jaxkern.runtime.precision import Numbers
 
-
 T = TypeVar("T")
 
 

@@ -16,7 +16,7 @@ from jaxkern.status import Info
 
 
 def advance(matrix: Matrix, duals: Dual, state: State, tol: Numbers, allowed: Effort) -> State:
-    """Run until a dual ends or the allowed work is done. The allowed steps are for a whole solve."""
+    """Run until a dual ends or the allowed work is done. The steps are for a whole solve."""
     # Targets that vary by less than `tol` would otherwise be fitted by a constant.
     spread = duals.spread()
     tol = xp.where(spread > 0, tol * xp.minimum(spread, 1), tol)
