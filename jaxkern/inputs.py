@@ -117,11 +117,22 @@ def pad_rows(array: Numbers, rows: int, fill: float | None = None) -> Numbers:
     """Extend to `rows` with `fill`, or with the last row, which is valid under any kernel."""
     if len(array) == rows:
         return array
-    xp = namespace(array)
-    extra = array[-1:] if fill is None else xp.asarray(fill, array.dtype)
-    return xp.concatenate([array, xp.broadcast_to(extra, (rows - len(array), *array.shape[1:]))])
+    if isinstance(array, jax.core.Tracer):
+        extra = array[-1:] if fill is None else jnp.asarray(fill, array.dtype)
+        shape = rows - len(array), *array.shape[1:]
+        return jnp.concatenate([array, jnp.broadcast_to(extra, shape)])
+    padded = np.empty((rows, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    padded[len(array) :] = padded[len(array) - 1] if fill is None else fill
+    return padded
 
 
 def real_rows(rows: Numbers, count: int) -> tuple[Numbers, Numbers]:
     """Row numbers with the first in place of each that is past `count`, and which are not."""
     return namespace(rows).where(rows < count, rows, rows[0]), rows < count
+
+
+def blocks(array: np.ndarray, size: int, fill: float | None = None) -> list[tuple[slice, Numbers]]:
+    """Where each block of `size` rows lies, and its rows, which in the last block are padded."""
+    cuts = (slice(start, min(start + size, len(array))) for start in range(0, len(array), size))
+    return [(cut, pad_rows(array[cut], size, fill)) for cut in cuts]

@@ -1,54 +1,108 @@
-"""Compiled functions of a kernel, which an algorithm on the host calls many times."""
+"""A kernel's values on concrete rows, from small programs of fixed shapes."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-import equinox as eqx
-import jax
 import numpy as np
+from jaxtyping import Array
 
-from jaxkern.inputs import pad_rows
+from jaxkern.inputs import blocks
 from jaxkern.params import cast
-from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.dispatch import compiled
-from jaxkern.runtime.precision import Numbers, as_numpy, on_device
+from jaxkern.runtime.hardware import is_wide, require_memory, tile_side
+from jaxkern.runtime.precision import as_numpy, on_device
+from jaxkern.runtime.threads import map_threads
 
-# Rows to take at once hold about this many numbers.
-_ENTRIES = 2**16
+S = TypeVar("S")
+T = TypeVar("T")
 
-
-def bound(function: Callable[..., Any], kernel: Any, *first: Numbers) -> functools.partial[Any]:
-    """`partial(function, kernel, *first)`, compiled. It takes the kernel apart only once."""
-    leaves, structure = jax.tree.flatten(kernel)
-    arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
-    others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
-    return functools.partial(_compiled(function, structure, others), on_device(arrays), *first)
+# Starting the threads takes about as long as a tile.
+_FEWEST_THREADED = 3
 
 
-@functools.lru_cache(maxsize=128)
-def _compiled(function: Callable[..., Any], structure: Any, others: tuple[Any, ...]) -> Any:
-    def run(arrays: list[Any], *arguments: Any) -> Any:
-        pairs = zip(arrays, others, strict=True)
-        leaves = [other if array is None else array for array, other in pairs]
-        return function(structure.unflatten(leaves), *arguments)
-
-    run.__name__ = function.__name__
-    return compiled(run)
+def is_slow(kernel: Any, X: Any) -> bool:
+    """Whether looking a kernel value up is much faster than computing it again."""
+    return bool(kernel.is_slow or is_wide(X.shape[1]))
 
 
-def by_rows(function: Callable[..., Any], kernel: Any, X: Numbers) -> Numbers:
-    """`function(kernel, X)`, which treats each row alone. On the host, one program serves any X."""
-    if not is_on_host():
-        return function(kernel, X)
-    program, size = (
-        bound(_in_precision(function), kernel),
-        min(max(64, _ENTRIES // X.shape[1]), 1024),
+def side_for(kernel: Any, *arrays: np.ndarray) -> int:
+    """The side of the tiles for a matrix on these rows."""
+    return tile_side(max(map(len, arrays)), not is_slow(kernel, arrays[0]))
+
+
+def on_cores(function: Callable[[S], T], items: Sequence[S]) -> list[T]:
+    """The function of each item, where each is a call of a small program."""
+    return (
+        map_threads(function, items) if len(items) >= _FEWEST_THREADED else [*map(function, items)]
     )
-    parts = [program(pad_rows(X[at : at + size], size)) for at in range(0, len(X), size)]
+
+
+def shared_blocks(X: np.ndarray, size: int, is_reused: bool) -> list[tuple[slice, Any]]:
+    """`blocks`, which go to the device only once if that saves copying wide rows again."""
+    found = blocks(X, size)
+    return on_device(found) if is_reused and is_wide(X.shape[1]) else found
+
+
+def map_tiles(
+    function: Callable[[slice, slice, Array, Array], T],
+    X: np.ndarray,
+    Z: np.ndarray | None,
+    side: int,
+) -> list[T]:
+    """`function(rows, columns, x, z)` for each tile, or with no Z for the lower ones."""
+    left = shared_blocks(X, side, len(X if Z is None else Z) > side)
+    right = left if Z is None else shared_blocks(Z, side, len(X) > side)
+    pairs = [(x, z) for x in left for z in right if Z is not None or z[0].start <= x[0].start]
+    return on_cores(lambda pair: function(pair[0][0], pair[1][0], pair[0][1], pair[1][1]), pairs)
+
+
+def each_tile(
+    use: Callable[[slice, slice, np.ndarray], None],
+    kernel: Any,
+    X: np.ndarray,
+    Z: np.ndarray | None = None,
+) -> None:
+    """Call `use(rows, columns, values)` on the tiles that `map_tiles` visits."""
+    side, kernel = side_for(kernel, X, X if Z is None else Z), on_device(kernel)
+
+    def visit(rows: slice, columns: slice, x: Array, z: Array) -> None:
+        values = as_numpy(_tile(kernel, x, z))
+        use(rows, columns, values[: rows.stop - rows.start, : columns.stop - columns.start])
+
+    map_tiles(visit, X, Z, side)
+
+
+def gram(kernel: Any, X: np.ndarray, Z: np.ndarray | None = None) -> np.ndarray:
+    """The whole matrix. With no Z, only half of it is computed."""
+    shape = len(X), len(X if Z is None else Z)
+    needed = shape[0] * shape[1] * X.itemsize
+    require_memory(needed, f"A kernel matrix of shape {shape}", "Use fewer rows.")
+    matrix = np.empty(shape, X.dtype)
+
+    def store(rows: slice, columns: slice, values: np.ndarray) -> None:
+        matrix[rows, columns] = values
+        if Z is None and rows != columns:
+            matrix[columns, rows] = values.T
+
+    each_tile(store, kernel, X, Z)
+    return matrix
+
+
+def diagonal(kernel: Any, X: np.ndarray) -> np.ndarray:
+    return by_rows(_diagonal, on_device(kernel), X)
+
+
+def by_rows(function: Callable[..., Array], kernel: Any, X: np.ndarray) -> np.ndarray:
+    """A compiled `function(kernel, rows)` that gives a result for each row, on all of X."""
+    parts = [function(kernel, rows) for _, rows in blocks(X, side_for(kernel, X))]
     return np.concatenate([*map(as_numpy, parts)])[: len(X)]
 
 
-@functools.cache
-def _in_precision(function: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.wraps(function)(lambda kernel, X: function(cast(kernel, X.dtype), X))
+@compiled
+def _tile(kernel: Any, X: Array, Z: Array) -> Array:
+    return cast(kernel, X.dtype).gram(X, Z)  # type: ignore[no-any-return]
+
+
+@compiled
+def _diagonal(kernel: Any, X: Array) -> Array:
+    return cast(kernel, X.dtype).gram_diagonal(X)  # type: ignore[no-any-return]

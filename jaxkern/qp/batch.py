@@ -90,10 +90,10 @@ def with_derivatives(kernel: Kernel, X: Array, duals: Dual, solutions: Solution)
     @jax.checkpoint
     def attach(solved: tuple[Dual, Solution]) -> Solution:
         dual, found = solved
-        a, b, objective, matters = differentiable(
+        a, b, objective, is_support = differentiable(
             kernel, X, dual, found.a, found.f, found.intercept
         )
-        return found._replace(a=a, intercept=b, objective=objective, matters=matters)
+        return found._replace(a=a, intercept=b, objective=objective, is_support=is_support)
 
     return lax.map(attach, (duals, solutions))
 

@@ -7,18 +7,21 @@ import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array
 
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.distances import reach
-from jaxkern.kernels.programs import bound, by_rows
+from jaxkern.kernels.programs import diagonal
 from jaxkern.linalg.products import View
 from jaxkern.params import cast
 from jaxkern.qp.matrix import Matrix, SingleError, nonzero_terms
 from jaxkern.qp.programs import Products, multiply, solve_blocks
 from jaxkern.qp.smo import Block
 from jaxkern.qp.stacks import Selection
+from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import DualBlocks
 from jaxkern.runtime.precision import Numbers, as_numpy, on_device
 from jaxkern.runtime.threads import map_threads
@@ -49,8 +52,8 @@ class HostMatrix(Matrix):
 
         has_rounds = longest > self.working_set
         if next(_uses(self.single.key, self.exact.key, blocks, has_rounds)) == 0:
-            self._compile(kernel, X[:1], has_rounds)
-        self.diagonal = abs(by_rows(_diagonal, kernel, X))
+            self._compile(kernel, X, has_rounds)
+        self.diagonal = abs(diagonal(kernel, X))
         if has_rounds:
             self.error = SingleError.measure(self, magnitude)
 
@@ -107,13 +110,13 @@ class HostMatrix(Matrix):
         outcome = as_numpy(programs.solve(rows, blocks, np.int32(count)))
         return outcome[:count, :length], outcome[:count, -1]
 
-    def _compile(self, kernel: Kernel, row: np.ndarray, has_rounds: bool) -> None:
+    def _compile(self, kernel: Kernel, X: np.ndarray, has_rounds: bool) -> None:
         """Compile what will be needed on two threads, by giving each program a trivial task."""
-        zero, first = np.zeros((1, 1), row.dtype), np.zeros((1, 1), np.int32)
+        zero, first = np.zeros((1, 1), X.dtype), np.zeros((1, 1), np.int32)
 
         def blocks() -> None:
             self._solve(self.single, first, Block.in_row(np.zeros((1, 6))))
-            by_rows(_diagonal, kernel, row)
+            diagonal(kernel, X)
 
         def products() -> None:
             nothing = Selection(first, first[0])
@@ -146,23 +149,31 @@ class _Programs(NamedTuple):
     ) -> "_Programs":
         first = _table(left, dtype)
         tables = first, first if right is left else _table(right, dtype)
-        times = bound(_on_tables(multiply, is_factored), kernel, *tables)
-        solve = bound(_on_tables(solve_blocks, is_factored), kernel, *tables)
-        return cls(times, solve, dtype, key=(times.func, first.shape, first.dtype))
+        # The kernel is taken apart here, and not at each call.
+        leaves, structure = jax.tree.flatten(kernel)
+        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        static = structure, tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
+        times, solve = (_program(work, static, is_factored) for work in (multiply, solve_blocks))
+        return cls(
+            multiply=functools.partial(times, arrays, *tables),
+            solve=functools.partial(solve, arrays, *tables),
+            dtype=dtype,
+            key=(times, first.shape, first.dtype, tuple(map(np.shape, arrays))),
+        )
 
 
-@functools.cache
-def _on_tables(work: Callable[..., Any], is_factored: bool) -> Callable[..., Any]:
+@functools.lru_cache(maxsize=256)
+def _program(work: Callable[..., Array], static: Any, is_factored: bool) -> Callable[..., Array]:
+    """`work` on a view, as a function of a kernel's arrays and the view's tables."""
+    structure, others = static
+
     @functools.wraps(work)
-    def run(kernel: Kernel, left: Array, right: Array, *arguments: Any) -> Any:
-        kernel = cast(kernel, left.dtype)
+    def run(arrays: list[Any], left: Array, right: Array, *arguments: Any) -> Array:
+        leaves = eqx.combine(arrays, list(others))
+        kernel = cast(structure.unflatten(leaves), left.dtype)
         return work(View(kernel.combine if is_factored else kernel.gram, left, right), *arguments)
 
-    return run
-
-
-def _diagonal(kernel: Kernel, X: Array) -> Array:
-    return kernel.gram_diagonal(X)
+    return compiled(run)
 
 
 def _aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:

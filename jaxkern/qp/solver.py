@@ -28,13 +28,13 @@ class Solution(NamedTuple):
     """The outcome of each dual.
 
     Attributes:
-        matters: Marks the variables that are not zero, or may leave it.
+        is_support: Marks the variables that are not zero, or may leave it.
         cancellation: How much larger the terms of an output are than the output.
     """
 
     a: Numbers
     f: Numbers
-    matters: Numbers
+    is_support: Numbers
     intercept: Numbers
     objective: Numbers
     cancellation: Numbers
@@ -51,7 +51,7 @@ class Solution(NamedTuple):
         return cls(
             a=a,
             f=f,
-            matters=a != 0,
+            is_support=a != 0,
             intercept=intercept,
             objective=duals.objective(a, f),
             cancellation=terms / xp.where(scale > 0, scale, np.inf),
