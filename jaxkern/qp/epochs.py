@@ -18,6 +18,9 @@ from jaxkern.runtime.loops import branch, drive
 from jaxkern.runtime.precision import Numbers
 from jaxkern.status import Status
 
+# The share of the objective that an estimate of its error, about ten times too high, may reach.
+_OBJECTIVE_ERROR = 1e-5
+
 
 class Epochs:
     """An `Iteration` for duals of more than one block."""
@@ -61,9 +64,7 @@ class Epochs:
         duals, is_check = self.duals, state.checks_next[:, None]
 
         def doubtful() -> Numbers:
-            doubt = 50 * self.tol[:, None] + self.row_error * xp.sqrt(state.path)[:, None]
-            is_near = _may_move(*duals.slopes(state.a, state.f), doubt)
-            return xp.where(is_check, is_near | xp.isinf(state.path)[:, None], state.stale)
+            return xp.where(is_check, self._is_doubtful(state), state.stale)
 
         wanted = branch(is_check.any(), doubtful, lambda: state.stale) & self.is_real
         order, size = Selection.where(wanted)
@@ -74,6 +75,16 @@ class Epochs:
         product = self.matrix.times(rows, duals.rows, v, state.checks_next | state.is_exact)
         base = xp.where(is_check, duals.linear, state.f)
         return xp.where(wanted, base - placed(base, order, product), state.f)
+
+    def _is_doubtful(self, state: State) -> Numbers:
+        """Whether the rounding error in each entry of f could hide a violation, or spoil a result."""
+        a, f, travel = state.a, state.f, xp.sqrt(state.path)
+        doubt = 50 * self.tol[:, None] + self.row_error * travel[:, None]
+        is_near = _may_move(*self.duals.slopes(a, f), doubt) | xp.isinf(travel)[:, None]
+        # The objective multiplies these errors by a, even where that is firmly at its bound.
+        error = self.matrix.error.typical * travel * xp.sqrt((a * a).sum(1))
+        spoils_objective = error > _OBJECTIVE_ERROR * abs(self.duals.objective(a, f))
+        return is_near | spoils_objective[:, None] & (a != 0)
 
     def _improved(self, state: State, up: Numbers, down: Numbers) -> State:
         """Rounds on the variables that are on the wrong side of the likely intercept, or near."""

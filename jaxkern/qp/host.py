@@ -39,7 +39,7 @@ class HostMatrix(Matrix):
         longest: The size of the largest dual.
     """
 
-    def __init__(self, kernel: Kernel, X: np.ndarray, blocks: DualBlocks, longest: int):
+    def __init__(self, kernel: Kernel, X: Numbers, blocks: DualBlocks, longest: int):
         self.blocks, self.working_set, self.features = blocks, blocks.working_set, X.shape[1]
         left, right = kernel.factors(X)
         magnitude = abs(left * right).sum(1)
@@ -47,8 +47,8 @@ class HostMatrix(Matrix):
         self.single = _Programs.of(kernel, left, right, np.float32, is_factored=True)
         # Factors are quicker to compile and to combine, and as accurate unless rows lie far out.
         is_near = bool(magnitude.max() <= reach(X.dtype))
-        rows = (left, right) if is_near else (X, X)
-        self.exact = _Programs.of(kernel, *rows, X.dtype, is_factored=is_near)
+        left, right = (left, right) if is_near else (X, X)
+        self.exact = _Programs.of(kernel, left, right, X.dtype, is_factored=is_near)
 
         has_rounds = longest > self.working_set
         if next(_uses(self.single.key, self.exact.key, blocks, has_rounds)) == 0:
@@ -145,7 +145,7 @@ class _Programs(NamedTuple):
 
     @classmethod
     def of(
-        cls, kernel: Kernel, left: np.ndarray, right: np.ndarray, dtype: Any, *, is_factored: bool
+        cls, kernel: Kernel, left: Numbers, right: Numbers, dtype: Any, *, is_factored: bool
     ) -> "_Programs":
         first = _table(left, dtype)
         tables = first, first if right is left else _table(right, dtype)
@@ -158,7 +158,7 @@ class _Programs(NamedTuple):
             multiply=functools.partial(times, arrays, *tables),
             solve=functools.partial(solve, arrays, *tables),
             dtype=dtype,
-            key=(times, first.shape, first.dtype, tuple(map(np.shape, arrays))),
+            key=(times, first.shape, first.dtype, *(np.shape(leaf) for leaf in leaves)),
         )
 
 

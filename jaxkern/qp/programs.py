@@ -26,10 +26,10 @@ class Products(NamedTuple):
         used: How many tasks there are.
     """
 
-    rows: Int[Array, "row_tiles height"]
-    columns: Int[Array, "column_tiles width"]
-    weights: Float[Array, "column_tiles width"]
-    tasks: Int[Array, "row_tiles 3"]
+    rows: Numbers
+    columns: Numbers
+    weights: Numbers
+    tasks: Numbers
     used: Numbers
 
 

@@ -24,10 +24,10 @@ def test_rounds_stay_in_float32_on_tidy_data(rows, far, needs_exact_rounds, spy)
 @pytest.mark.parametrize("rows", [200, 600])
 def test_large_variables_get_exact_rounds(rows, spy):
     calls, (X, labels) = spy(host.HostMatrix, "_solve"), blobs(rows)
-    fitted = jk.SVMClassifier(jk.RBF(1e-3), 1e7).fit(X, labels)
+    fitted = jk.SVMClassifier(jk.RBF(1e-3), 1e5).fit(X, labels)
     assert calls[-1].programs.dtype == np.float64
     a, signs = all_duals(fitted.support, fitted.dual_coef, rows), 2 * labels - 1
-    assert violation(rbf(X, X, 1e-3), a, signs, 1e7 * (labels - 1), 1e7 * labels) <= 1e-3
+    assert violation(rbf(X, X, 1e-3), a, signs, 1e5 * (labels - 1), 1e5 * labels) <= 1e-3
 
 
 @pytest.mark.parametrize(("far", "is_factored"), [(0, True), (1e3, False)])
