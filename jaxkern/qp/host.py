@@ -26,8 +26,8 @@ from jaxkern.runtime.hardware import DualBlocks
 from jaxkern.runtime.precision import Numbers, as_numpy, on_device
 from jaxkern.runtime.threads import map_threads
 
-# A table of rows has room for about this many numbers. Only the part in use takes memory.
-_TABLE_ENTRIES = 2**21
+# The smallest table has room for so many rows or numbers. Only the part in use takes memory.
+_TABLE_ROWS, _TABLE_ENTRIES = 2**15, 2**21
 # XLA reads an array in place if it starts at a multiple of this many bytes, and else copies it.
 _ALIGNMENT = 64
 
@@ -182,7 +182,8 @@ def _aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:
 
 
 def _table(rows: np.ndarray, dtype: Any) -> np.ndarray:
-    room = max(_TABLE_ENTRIES // rows.shape[1], 1 << (len(rows) - 1).bit_length())
+    least = min(_TABLE_ROWS, _TABLE_ENTRIES // rows.shape[1])
+    room = least if len(rows) <= least else 1 << (len(rows) - 1).bit_length()
     table = _aligned((room, rows.shape[1]), dtype)
     table[: len(rows)] = rows
     return table
