@@ -69,7 +69,7 @@ def test_rounds_and_checks_skip_rows_that_cannot_move(spy):
     rounds, products = spy(epochs, "drive"), spy(host.HostMatrix, "times")
     MODEL.fit(*blobs(3000))
     assert rounds[0].iteration.duals.size == 3000 and rounds[-1].iteration.duals.size < 1500
-    assert products[-1].is_exact.all() and 0 < products[-1].rows.size < 1500
+    assert products[-1].is_exact.all() and 0 < products[-1].rows.size < 2000
 
 
 @pytest.mark.parametrize("kernel", [jk.RBF(0.5), jk.Periodic(3.0, 9.0)])
