@@ -143,6 +143,7 @@ def solve_on_host(
 
 def _cpu_jobs(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[_Job]:
     """Jobs for groups of duals of similar size, each of which NumPy treats as one array."""
+    X, duals = _on_used_rows(X, duals)
 
     def solve(
         matrix: Matrix, numbers: np.ndarray, tol: Numbers, allowed: Effort
@@ -167,6 +168,15 @@ def _cpu_jobs(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) ->
         matrix = HostMatrix(kernel, X, blocks, longest=sizes[0])
         jobs += [functools.partial(solve, matrix, numbers[part]) for part in _groups(sizes, blocks)]
     return jobs
+
+
+def _on_used_rows(X: np.ndarray, duals: Dual) -> tuple[np.ndarray, Dual]:
+    """The same problems without the other rows of X, which would be prepared in vain."""
+    is_used = np.zeros(len(X), bool)
+    is_used[duals.rows] = True
+    if is_used.all():
+        return X, duals
+    return X[is_used], duals._replace(rows=is_used.cumsum(dtype=np.int32)[duals.rows] - 1)
 
 
 def _size_classes(sizes: np.ndarray) -> list[np.ndarray]:

@@ -29,6 +29,12 @@ class Goal(NamedTuple):
     max_steps: Numbers
 
 
+def full_reduction(block: Dual) -> Numbers:
+    """The reduction for a block that holds about all of the variables that may move."""
+    # Signs are fixed for a run, so where they are in doubt it should not go far.
+    return xp.where(((block.low < 0) & (block.high > 0)).any(1), 1e-2, 1e-4)
+
+
 def improve_block(
     matrix: Matrix, block: Dual, goal: Goal, is_exact: Numbers
 ) -> tuple[Numbers, Effort, Numbers]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxkern.qp.block import Goal, improve_block
+from jaxkern.qp.block import Goal, full_reduction, improve_block
 from jaxkern.qp.matrix import Matrix
 from jaxkern.qp.problem import Dual, gap
 from jaxkern.qp.stacks import Selection
@@ -52,9 +52,8 @@ class WholeBlock:
 
     def _improved(self, state: State) -> State:
         a, is_running = state.a, state.status == RUNNING
-        # Signs are fixed for a run, so where they are in doubt it should not go far.
-        reduction = xp.where(self.has_two_signs.any(1), 1e-2, 1e-4)
-        goal = Goal(0.9 * self.tol, reduction, is_running * (self.allowed.steps - state.steps))
+        steps = is_running * (self.allowed.steps - state.steps)
+        goal = Goal(gap=0.9 * self.tol, reduction=full_reduction(self.duals), max_steps=steps)
         block = self.duals._replace(linear=state.f, start=a)
         moved, spent, is_solved = improve_block(self.matrix, block, goal, state.is_exact)
         is_stuck = ~xp.isfinite(moved).all(1) | (moved == a).all(1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkern.qp.block import Goal, improve_block
+from jaxkern.qp.block import Goal, full_reduction, improve_block
 from jaxkern.qp.matrix import Matrix
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.stacks import Selection, highest, nearest, pick, placed
@@ -13,8 +13,8 @@ from jaxkern.runtime.backend import xp
 from jaxkern.runtime.precision import Numbers
 
 _WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
-# A block is solved until its gap has fallen to this share: further, if it holds every variable.
-_REDUCTION, _WHOLE_REDUCTION = 0.05, 0.001
+# A block is solved until its gap has fallen to this share, unless it holds most of the variables.
+_REDUCTION, _MOST = 0.05, 0.7
 
 
 class Round(NamedTuple):
@@ -79,7 +79,7 @@ class Rounds(NamedTuple):
         )
         goal = Goal(
             gap=self.target,
-            reduction=xp.where(is_whole, _WHOLE_REDUCTION, _REDUCTION),
+            reduction=xp.where(size >= _MOST * duals.size, full_reduction(block), _REDUCTION),
             max_steps=state.is_running * (self.allowed.steps - state.spent.steps),
         )
         new, used, _ = improve_block(self.matrix, block, goal, self.is_exact)
