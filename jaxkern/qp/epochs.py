@@ -12,7 +12,7 @@ from jaxkern.qp.matrix import Matrix
 from jaxkern.qp.problem import Dual, gap
 from jaxkern.qp.stacks import Selection, highest, pick, placed
 from jaxkern.qp.state import RUNNING, Effort, State
-from jaxkern.qp.working_set import Rounds
+from jaxkern.qp.working_set import Rounds, is_about_one_block
 from jaxkern.runtime.backend import xp
 from jaxkern.runtime.loops import branch, drive
 from jaxkern.runtime.precision import Numbers
@@ -89,8 +89,10 @@ class Epochs:
     def _improved(self, state: State, up: Numbers, down: Numbers) -> State:
         """Rounds on the variables that are on the wrong side of the likely intercept, or near."""
         duals, a, f, improves = self.duals, state.a, state.f, ~state.checks_next
-        is_active = _may_move(up, down, -0.4 * state.gap[:, None]) & self.is_real
-        is_active &= improves[:, None]
+        # Shrinking would save a dual of about one block less than its further epochs cost.
+        is_small = is_about_one_block(self.matrix, duals.size)[:, None]
+        is_active = _may_move(up, down, -0.4 * state.gap[:, None]) | is_small
+        is_active &= self.is_real & improves[:, None]
         order, size = Selection.where(is_active, least=self.matrix.working_set + 1)
         active = duals._replace(
             rows=pick(duals.rows, order),

@@ -14,7 +14,11 @@ from jaxkern.runtime.precision import Numbers
 
 _WORK_PER_ENTRY, _WORK_PER_FEATURE = 0.5, 0.01
 # A block is solved until its gap has fallen to this share, unless it holds most of the variables.
-_REDUCTION, _MOST = 0.05, 0.7
+_REDUCTION = 0.05
+
+
+def is_about_one_block(matrix: Matrix, size: Numbers) -> Numbers:
+    return 0.7 * size <= matrix.working_set
 
 
 class Round(NamedTuple):
@@ -79,7 +83,9 @@ class Rounds(NamedTuple):
         )
         goal = Goal(
             gap=self.target,
-            reduction=xp.where(size >= _MOST * duals.size, full_reduction(block), _REDUCTION),
+            reduction=xp.where(
+                is_about_one_block(self.matrix, duals.size), full_reduction(block), _REDUCTION
+            ),
             max_steps=state.is_running * (self.allowed.steps - state.spent.steps),
         )
         new, used, _ = improve_block(self.matrix, block, goal, self.is_exact)
