@@ -77,7 +77,7 @@ class Epochs:
         return xp.where(wanted, base - placed(base, order, product), state.f)
 
     def _is_doubtful(self, state: State) -> Numbers:
-        """Whether the rounding error in each entry of f could hide a violation, or spoil a result."""
+        """Whether the rounding error in each entry of f could hide a violation or spoil a sum."""
         a, f, travel = state.a, state.f, xp.sqrt(state.path)
         doubt = 50 * self.tol[:, None] + self.row_error * travel[:, None]
         is_near = _may_move(*self.duals.slopes(a, f), doubt) | xp.isinf(travel)[:, None]

@@ -1,5 +1,6 @@
 """Duals too large to be one block, which take rounds on a float32 view."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -61,3 +62,12 @@ def _summed_predictions(model):
 def test_labels_that_skip_classes():
     gapped, plain = (jk.SVMClassifier(jk.RBF()).fit(X, step * LABELS) for step in (3, 1))
     assert (gapped.predict(X) == 3 * plain.predict(X)).all()
+
+
+def test_float32_on_the_host_and_in_a_trace():
+    model, rows = jk.SVMRegressor(jk.RBF(0.5)), X.astype("f4")
+    expected = svm.SVR(gamma=0.5).fit(X, Y).predict(QUERIES)
+    for fit in (model.fit, jax.jit(model.fit)):
+        fitted = fit(rows, Y.astype("f4"))
+        assert fitted.info.ok and fitted.coef.dtype == np.float32
+        assert_allclose(fitted.predict(QUERIES.astype("f4")), expected, atol=5e-3)
