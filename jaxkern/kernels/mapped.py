@@ -14,8 +14,11 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Kernel, Product, Sum, bracketed, require_kernel
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.dot_product import Linear
+from jaxkern.kernels.programs import by_rows
 from jaxkern.kernels.stationary import RBF
-from jaxkern.params import Range, positive, real
+from jaxkern.params import Range, cast, positive, real
+from jaxkern.runtime.backend import is_on_host
+from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
 
@@ -38,13 +41,19 @@ class Mapped(Kernel):
         return self.kernel.gram_diagonal(self.features(X))
 
     def factors(self, X: Float[Array, "n d"]) -> tuple[Array, Array]:
-        return self.kernel.factors(self.features(X))
+        features = by_rows(_features, self, X) if is_on_host() else self.features(X)  # type: ignore[arg-type]
+        return self.kernel.factors(features)  # type: ignore[arg-type]
 
     def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
         return self.kernel.combine(left, right)
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         return super().ranges(np.asarray(self.features(X)), y, weight, ard=ard)  # type: ignore[arg-type]
+
+
+@compiled
+def _features(kernel: Mapped, X: Array) -> Array:
+    return cast(kernel, X.dtype).features(X)
 
 
 def _column_numbers(columns: Any) -> tuple[int, ...]:

@@ -234,7 +234,7 @@ class SupportVectorMachine(Model):
     def _expansion(self, X: Numbers, y: Numbers, duals: Dual, found: Solution, layout: Any) -> Any:
         xp, count = namespace(X, duals, found), len(duals.rows)
         info = Info(found.info.status.max(), found.info.steps.sum(), found.info.gap.max())
-        is_support = scatter_add((len(X),), duals.rows, found.matters.astype(np.int32)) > 0
+        is_support = scatter_add((len(X),), duals.rows, found.is_support.astype(np.int32)) > 0
         support: Numbers
         size: Numbers
         if xp is np:
