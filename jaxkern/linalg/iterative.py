@@ -134,7 +134,7 @@ def _in_single_precision(method: ConjugateGradients, B: Array, state: _Iterate) 
 
 @staged
 def _single_view(system: System) -> View:
-    return View.rough(system.kernel, system.X)
+    return View.single(system.kernel, system.X)
 
 
 def _times(system: System, matrix: View, V: Array) -> Array:

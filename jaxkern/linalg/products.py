@@ -98,7 +98,7 @@ class View(NamedTuple):
         return cls(kernel.gram, X, X)
 
     @classmethod
-    def rough(cls, kernel: Kernel, X: Float[Array, "n d"]) -> "View":
+    def single(cls, kernel: Kernel, X: Float[Array, "n d"]) -> "View":
         """In float32, at a third of the cost, for an iteration whose result is checked."""
         left, right = (part.astype(jnp.float32) for part in kernel.factors(X))
         return cls(cast(kernel, jnp.float32).combine, left, right)

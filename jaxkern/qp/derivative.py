@@ -44,14 +44,14 @@ def differentiable(
     at_high = jnp.where(is_closed, f - b > fixed.epsilon, (a > 0) & ~free)
     at_low = jnp.where(is_closed, f - b < -fixed.epsilon, (a < 0) & ~free)
     bounded = jnp.where(at_high, dual.high, jnp.where(at_low, dual.low, 0))
-    matters = free | at_high | at_low
+    is_support = free | at_high | at_low
 
     # With no free variable, the two that bound b from either side define it.
     ends = (jnp.arange(len(a)) == up.argmax()) & jnp.isfinite(up)
     ends |= (jnp.arange(len(a)) == down.argmin()) & jnp.isfinite(down)
     anchors = jnp.where(free.any(), free, ends)
     side = jnp.where(a == 0, jnp.sign(f - b), jnp.sign(a))
-    rows, columns = Subset.where(anchors), Subset.where(matters)
+    rows, columns = Subset.where(anchors), Subset.where(is_support)
     tile = _tile(len(a))
 
     def times(wanted: Subset, whole: Array) -> Array:
@@ -81,7 +81,7 @@ def differentiable(
     values, b = sealed(root, a, b, x64=jax.enable_x64.value) if forgets else root(a, b)
     whole = jnp.where(free, values, bounded)
     objective = (whole * (dual.linear - dual.epsilon * side - times(columns, whole) / 2)).sum()
-    return whole, b, objective, matters
+    return whole, b, objective, is_support
 
 
 def jitter_share(dtype: Any) -> float:

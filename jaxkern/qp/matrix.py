@@ -80,7 +80,7 @@ class TracedMatrix(Matrix):
     """Computes its values whenever they are needed."""
 
     def __init__(self, kernel: Kernel, X: Array, blocks: DualBlocks):
-        self.exact, self.single = View.exact(kernel, X), View.rough(kernel, X)
+        self.exact, self.single = View.exact(kernel, X), View.single(kernel, X)
         self.blocks, self.working_set, self.features = blocks, blocks.working_set, X.shape[1]
         self.diagonal = abs(kernel.gram_diagonal(X))
         self.error = SingleError.measure(self, abs(self.single.left * self.single.right).sum(1))
