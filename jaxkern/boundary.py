@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxkern.inputs import as_numbers, is_single
 from jaxkern.runtime.hardware import require_own_process, working_dtype
-from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, on_host
+from jaxkern.runtime.precision import Numbers, holds_numbers, is_traced, is_tracing, on_host
 from jaxkern.runtime.printing import Readable
 from jaxkern.runtime.sealing import sealed
 
@@ -191,7 +191,7 @@ def _unshared(leaf: Any) -> Any:
 
 
 def _deliver(leaf: Any) -> Any:
-    if not eqx.is_array(leaf):
+    if not (isinstance(leaf, np.ndarray | np.generic) or holds_numbers(leaf)):
         return leaf
     if jax.dtypes.canonicalize_dtype(leaf.dtype) == leaf.dtype:
         return leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf)

@@ -29,7 +29,7 @@ FITS = {
     "SVC": (classified(e.SVC()), 5),
     "SVR": (predicted(e.SVR()), 5),
     "ridge search": (predicted(e.GradientSearchCV(RIDGE)), 5),
-    "ridge search in folds": (predicted(e.GradientSearchCV(RIDGE, cv=3)), 8),
+    "ridge search in folds": (predicted(e.GradientSearchCV(RIDGE, cv=3)), 10),
     "process search": (predicted(e.GaussianProcessRegressor(jk.RBF())), 7),
     "KernelRidgeCV": (predicted(e.KernelRidgeCV()), 14),
     "SVC search": (classified(e.GradientSearchCV(e.SVC())), 14),

@@ -1,7 +1,7 @@
-"""The Cholesky factorisation ``K + diag(noise) = L Lᵀ`` in a trace, and what follows from it.
+"""The Cholesky factorisation ``K + diag(noise) = L Lᵀ`` in tiles, and what follows from it.
 
 LAPACK sees only the diagonal tiles, and all else is matrix products. The loops here are not
-differentiable: derivatives come in closed form.
+differentiable: derivatives come in closed form. Substitution also runs on the host.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
+from jaxkern.linalg import lapack
+from jaxkern.linalg.dense import less_product, matmul
 from jaxkern.linalg.tiles import (
     Tiles,
     diagonal,
@@ -24,11 +26,11 @@ from jaxkern.linalg.tiles import (
     untile,
     with_tile,
 )
-from jaxkern.runtime.backend import program
+from jaxkern.runtime.backend import is_on_host, xp
 from jaxkern.runtime.hardware import unbatched
 from jaxkern.runtime.lean import largest, put, take
 from jaxkern.runtime.loops import for_each
-from jaxkern.runtime.precision import Numbers, matmul
+from jaxkern.runtime.precision import Array, Numbers
 
 
 def _lapack_factor(matrix: Array) -> Array:
@@ -46,11 +48,16 @@ def _inverse_transpose(lower: Array) -> Array:
 
 def inverse_factor(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     """``L⁻ᵀ`` for a small positive definite matrix, or NaN for another."""
+    if is_on_host():
+        return lapack.invert(lapack.factorise(matrix.copy())).T
     return _inverse_transpose(unbatched(_lapack_factor)(matrix))
 
 
-def _subtract(total: Array, start: Numbers, stop: Numbers, term: Callable[[Array], Array]) -> Array:
-    return for_each(start, stop, lambda k, rest: rest - term(k), total)
+def _subtract(
+    total: Array, start: Numbers, stop: Numbers, factors: Callable[[Array], tuple[Array, Array]]
+) -> Array:
+    """The total, less the product of `factors(k)` for each k. The host overwrites it."""
+    return for_each(start, stop, lambda k, rest: less_product(rest, *factors(k)), total)
 
 
 def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) -> Tiles:
@@ -63,7 +70,7 @@ def factorise(tiles: Tiles, noise: Float[Array, " n"], count: Numbers = None) ->
 
     def remainder(L: Tiles, i: Array, j: Array) -> Array:
         return _subtract(
-            take(L, slot(i, j)), 0, j, lambda k: matmul(take(L, slot(i, k)), take(L, slot(j, k)).T)
+            take(L, slot(i, j)), 0, j, lambda k: (take(L, slot(i, k)), take(L, slot(j, k)).T)
         )
 
     def column(j: Array, L: Tiles) -> Tiles:
@@ -103,17 +110,23 @@ class TileFactor(NamedTuple):
         return per_side(self.tiles) * self.tiles.shape[1]
 
     def pivots(self) -> Float[Array, " n"]:
+        """The squares of L's diagonal."""
         return diagonal(self.tiles) ** -2
 
-    @program
     def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         return solve(self.tiles, B)
 
-    @program
-    def squared_norms(self, B: Float[Array, "n q"]) -> Float[Array, " q"]:
-        return (forward(self.tiles, split(B, self.tiles).mT) ** 2).sum(2).sum(0)
+    def squared_norms(self, B: Float[Array, "q n"]) -> Float[Array, " q"]:
+        """``‖L⁻¹ b‖²`` for each row b, in half the work of a solve."""
+        parts = B.reshape(len(B), per_side(self.tiles), -1).transpose(1, 0, 2)
+        whitened = forward(self.tiles, parts)
+        return xp.einsum("kqi,kqi->q", whitened, whitened)
+
+    def tiled(self) -> "TileFactor":
+        return self
 
     def whole(self) -> np.ndarray:
+        """A concrete L as one matrix."""
         count, width = per_side(self.tiles), self.tiles.shape[1]
         matrix = np.zeros((count, width, count, width), self.dtype)
         for tile, i, j in zip(np.asarray(self.tiles), *positions(count), strict=True):
@@ -125,10 +138,10 @@ def forward(L: Tiles, parts: Float[Array, "parts t m"], count: Numbers = None) -
     """``L⁻¹ B`` by substitution, on B's transposed parts, so that no tile has to be transposed."""
 
     def step(i: Array, x: Array) -> Array:
-        rest = _subtract(take(x, i), 0, i, lambda k: matmul(take(x, k), take(L, slot(i, k)).T))
+        rest = _subtract(take(x, i), 0, i, lambda k: (take(x, k), take(L, slot(i, k)).T))
         return put(x, i, matmul(rest, take(L, slot(i, i))))
 
-    return for_each(0, per_side(L) if count is None else count, step, parts)
+    return for_each(0, per_side(L) if count is None else count, step, parts.copy())
 
 
 def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Array, "n t"]:
@@ -137,9 +150,7 @@ def solve(L: Tiles, B: Float[Array, "n t"], count: Numbers = None) -> Float[Arra
 
     def backward(step: Array, x: Array) -> Array:
         i = count - 1 - step
-        rest = _subtract(
-            take(x, i), i + 1, count, lambda k: matmul(take(x, k), take(L, slot(k, i)))
-        )
+        rest = _subtract(take(x, i), i + 1, count, lambda k: (take(x, k), take(L, slot(k, i))))
         return put(x, i, matmul(rest, take(L, slot(i, i)).T))
 
     return for_each(0, count, backward, forward(L, split(B, L).mT, count)).mT.reshape(B.shape)
@@ -153,9 +164,7 @@ def invert_factor(L: Tiles) -> Tiles:
         # In place: slots to the right of this column, and from row i down, still hold L.
         def entry(i: Array, V: Tiles) -> Tiles:
             zeros = jnp.zeros_like(V[0])
-            rest = _subtract(
-                zeros, j, i, lambda k: matmul(take(V, slot(k, j)), take(V, slot(i, k)).T)
-            )
+            rest = _subtract(zeros, j, i, lambda k: (take(V, slot(k, j)), take(V, slot(i, k)).T))
             return put(V, slot(i, j), matmul(rest, take(V, slot(i, i))))
 
         return for_each(j + 1, count, entry, V)
@@ -188,9 +197,7 @@ def inverse_diagonal(V: Tiles) -> Float[Array, " n"]:
 
 def _inverse_tile(V: Tiles, i: Array, j: Array) -> Array:
     zeros = jnp.zeros_like(V[0])
-    return -_subtract(
-        zeros, i, per_side(V), lambda k: matmul(take(V, slot(k, i)), take(V, slot(k, j)).T)
-    )
+    return -_subtract(zeros, i, per_side(V), lambda k: (take(V, slot(k, i)), take(V, slot(k, j)).T))
 
 
 def inverse(V: Tiles) -> Float[Array, "n n"]:
@@ -227,16 +234,20 @@ def _inverse_tiles_jvp(
     return A, tiled(inverse_tangent(untile(A), *tangents[:2]))
 
 
-@jax.custom_jvp
 def whitener(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    """The upper triangular W with ``Wᵀ matrix W = I``. The size must be a size class."""
+    """The upper triangular W with ``Wᵀ matrix W = I``. The size must be a `working_size`."""
+    return inverse_factor(matrix) if is_on_host() else _whitener(matrix)
+
+
+@jax.custom_jvp
+def _whitener(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     V = invert_factor(factorise(tiled(matrix), jnp.zeros_like(matrix[0])))
     return jnp.triu(untile(V.mT))
 
 
-@whitener.defjvp
+@_whitener.defjvp
 def _whitener_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    W = whitener(*primals)
+    W = _whitener(*primals)
     change = matmul(W.T, matmul(tangents[0], W))
     share = jnp.triu(jnp.ones_like(W)) - jnp.eye(len(W), dtype=W.dtype) / 2
     return W, -matmul(W, share * change)

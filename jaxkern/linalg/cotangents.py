@@ -6,13 +6,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxkern.kernels import Kernel
-from jaxkern.linalg.programs import Slopes, low_rank_pullback, pullback
+from jaxkern.linalg.programs import Names, Slopes, low_rank_pullback, pullback
 
 
 class SystemSlopes(NamedTuple):
-    """An objective's derivatives in the kernel's hyperparameters, each noise and each target."""
+    """An objective's derivatives in the kernel's hyperparameters, each noise and each target.
 
-    kernel: Slopes
+    Attributes:
+        kernel: Finds them for some names.
+    """
+
+    kernel: Callable[[Names], Slopes]
     noise: np.ndarray
     targets: np.ndarray
 
@@ -21,14 +25,18 @@ class SystemSlopes(NamedTuple):
         cls, kernel: Kernel, X: np.ndarray, W: np.ndarray, targets: np.ndarray
     ) -> "SystemSlopes":
         """From the lower triangle of a symmetric cotangent W."""
-        return cls(pullback(kernel, X, W), W.diagonal().copy(), targets)
+        return cls(lambda names: pullback(kernel, names, X, W), W.diagonal().copy(), targets)
 
     @classmethod
     def of_product(
         cls, kernel: Kernel, X: np.ndarray, left: np.ndarray, right: np.ndarray, targets: np.ndarray
     ) -> "SystemSlopes":
         """From the cotangent ``left rightᵀ``."""
-        return cls(low_rank_pullback(kernel, X, None, left, right), (left * right).sum(1), targets)
+
+        def of_kernel(names: Names) -> Slopes:
+            return low_rank_pullback(kernel, names, X, None, left, right)
+
+        return cls(of_kernel, (left * right).sum(1), targets)
 
 
 Pullback: TypeAlias = Callable[[np.ndarray], SystemSlopes]

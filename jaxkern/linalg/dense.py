@@ -3,7 +3,7 @@
 On both, an input that has no result gives NaN, and no error.
 """
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,7 @@ import scipy.linalg
 from jax import lax
 from jaxtyping import Float
 
-from jaxkern.linalg import cholesky, lapack
+from jaxkern.linalg import lapack
 from jaxkern.linalg.tiles import positions, untile
 from jaxkern.runtime import precision
 from jaxkern.runtime.backend import is_on_host
@@ -20,37 +20,20 @@ from jaxkern.runtime.precision import Array, Numbers
 
 
 class Triangular(Protocol):
-    """A Cholesky factor L. Either kind serves on the host and in a trace, without derivatives."""
+    """A Cholesky factor L, without derivatives."""
 
     @property
     def dtype(self) -> np.dtype: ...
 
-    @property
-    def rows(self) -> int: ...
-
-    def pivots(self) -> Float[Array, " n"]:
-        """The squares of L's diagonal."""
-
     def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         """``(L Lᵀ)⁻¹ B``."""
 
-    def squared_norms(self, B: Float[Array, "n q"]) -> Float[Array, " q"]:
-        """``‖L⁻¹ b‖²`` for each column b, in half the work of a solve. It may overwrite B."""
-
-    def whole(self) -> np.ndarray:
-        """A concrete L as one matrix."""
+    def tiled(self) -> Any:
+        """As a `TileFactor`, the form that serves on both back ends. This uses it up."""
 
 
 def matmul(A: Numbers, B: Numbers) -> Numbers:
     return lapack.matmul(A, B) if is_on_host() else precision.matmul(A, B)
-
-
-def solve_lower(L: Float[Array, "m m"], B: Float[Array, "m t"], transposed: bool) -> Numbers:
-    """``L⁻¹ B``, or if `transposed` ``L⁻ᵀ B``. The host may overwrite B."""
-    if is_on_host():
-        return lapack.solve_lower(L, B, transposed)
-    # Under `vmap` one L serves all columns at once, so no batched LAPACK call arises.
-    return lax.linalg.triangular_solve(L.T, B, left_side=True, transpose_a=not transposed)
 
 
 def less_product(C: Numbers, A: Numbers, B: Numbers) -> Numbers:
@@ -88,18 +71,6 @@ def scatter_tiles(strips: list[Numbers], weight: Float[Array, " n"]) -> list[Num
 def assembled(tiles: list[Numbers]) -> Numbers:
     """The symmetric matrix of which `scatter_tiles` gave a part."""
     return lapack.mirror(tiles[0]) if is_on_host() else untile(jnp.stack(tiles))
-
-
-def whitener(matrix: Float[Array, "m m"]) -> Numbers:
-    """The upper triangular W with ``Wᵀ matrix W = I``. The size must be a `working_size`."""
-    return small_whitener(matrix) if is_on_host() else cholesky.whitener(matrix)
-
-
-def small_whitener(matrix: Float[Array, "m m"]) -> Numbers:
-    """As `whitener`, for a matrix of any size that needs no tiles."""
-    if is_on_host():
-        return lapack.invert(lapack.factorise(np.array(matrix, order="C"))).T
-    return cholesky.inverse_factor(matrix)
 
 
 def eigh(matrix: Float[Array, "m m"]) -> tuple[Numbers, Numbers]:

@@ -13,13 +13,13 @@ from jaxtyping import Bool, Float
 
 from jaxkern.inputs import blocks, pad_rows
 from jaxkern.kernels import Kernel
+from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.dense import (
     assembled,
     lower_times,
     matmul,
     scatter_tiles,
     strip_count,
-    whitener,
 )
 from jaxkern.linalg.devices import HOST_BLOCKS, device_count, sum_blocks
 from jaxkern.linalg.products import gram_diagonal

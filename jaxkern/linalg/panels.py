@@ -3,18 +3,17 @@
 That takes half the memory, keeps LAPACK's 32-bit indices in range, and lets Ctrl-C in.
 """
 
-import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import each_tile, side_for
 from jaxkern.linalg import lapack
-from jaxkern.linalg.dense import less_product, solve_lower
-from jaxkern.runtime.backend import xp
-from jaxkern.runtime.precision import Array, Numbers
+from jaxkern.linalg.cholesky import TileFactor
+from jaxkern.linalg.tiles import slot
+from jaxkern.runtime.hardware import tiling
 
 
 class Panels(NamedTuple):
@@ -59,7 +58,7 @@ class Panels(NamedTuple):
         """The factor of the matrix plus ``diag(noise)``, which takes over its memory."""
         diagonal = np.concatenate([panel.diagonal() for panel in self.panels])
         self.plus(lapack.underflow_guard(diagonal + noise))
-        pairs = [np.split(panel, [panel.shape[1]]) for panel in self.panels]
+        pairs = [_top_and_below(panel) for panel in self.panels]
         for number, (top, below) in enumerate(pairs):
             start = len(noise) - len(top) - len(below)
             np.fill_diagonal(top, top.diagonal() + noise[start : start + len(top)])
@@ -70,48 +69,60 @@ class Panels(NamedTuple):
                 beside, below = below[: len(next_top)], below[len(next_top) :]
                 lapack.add_square(next_top, -1, beside)
                 lapack.add_product(next_below, -1, below, beside.T)
-        return PanelFactor(*zip(*pairs, strict=True))
+        return PanelFactor(list(self.panels))
 
 
 class PanelFactor(NamedTuple):
-    """A `Triangular`: its squares on the diagonal, and the rectangle below each."""
+    """A `Triangular` on the host, in the same panels."""
 
-    tops: tuple[Numbers, ...]
-    belows: tuple[Numbers, ...]
+    panels: list[np.ndarray]
 
     @property
     def dtype(self) -> np.dtype:
-        return self.tops[0].dtype
+        return self.panels[0].dtype
 
-    @property
-    def rows(self) -> int:
-        return sum(map(len, self.tops))
+    def solve(self, B: np.ndarray) -> np.ndarray:
+        x = np.array(B, self.dtype, order="C")
+        blocks = [
+            (*_top_and_below(panel), *_split(x[len(x) - len(panel) :], panel.shape[1]))
+            for panel in self.panels
+        ]
+        for top, below, own, later in blocks:
+            lapack.solve_lower(top, own, transposed=False)
+            lapack.add_product(later, -1, below, own)
+        for top, below, own, later in reversed(blocks):
+            lapack.add_product(own, -1, below.T, later)
+            lapack.solve_lower(top, own, transposed=True)
+        return x
 
-    def pivots(self) -> Float[Array, " n"]:
-        return xp.concatenate([top.diagonal() for top in self.tops]) ** 2
+    def tiled(self) -> TileFactor:
+        rows, (count, width) = len(self.panels[0]), tiling(len(self.panels[0]))
+        tiles: Any = np.zeros((slot(count, 0), width, width), self.dtype)
+        while self.panels:  # Each is freed once it is copied.
+            panel = self.panels.pop()
+            start = rows - len(panel)
+            for j, own_columns, columns in _overlaps(start, panel.shape[1], width):
+                for i, own_rows, tile_rows in _overlaps(start, len(panel), width):
+                    if i >= j:
+                        tiles[slot(i, j), tile_rows, columns] = panel[own_rows, own_columns]
+        # A row of padding has the pivot that a weight of zero gives it.
+        part, place = np.divmod(np.arange(rows, count * width), width)
+        tiles[slot(part, part), place, place] = 1 / np.finfo(tiles.dtype).eps
+        for i in range(count):
+            tiles[slot(i, i)] = lapack.invert(tiles[slot(i, i)].copy()).T
+        return TileFactor(tiles)
 
-    def solve(self, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
-        parts = self._forward(B.copy())
-        solved = B[:0]
-        for part, top, below in reversed([*zip(parts, *self, strict=True)]):
-            own = solve_lower(top, less_product(part, below.T, solved), transposed=True)
-            solved = xp.concatenate([own, solved])
-        return solved
 
-    def squared_norms(self, B: Float[Array, "n q"]) -> Float[Array, " q"]:
-        return sum(xp.einsum("ij,ij->j", part, part) for part in self._forward(B))
+def _top_and_below(panel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return _split(panel, panel.shape[1])
 
-    def whole(self) -> np.ndarray:
-        L = np.zeros((self.rows, self.rows), self.dtype)
-        edges = itertools.pairwise(np.cumsum([0, *map(len, self.tops)]))
-        for (start, stop), top, below in zip(edges, *self, strict=True):
-            L[start:, start:stop] = np.vstack([top, below])
-        return L
 
-    def _forward(self, B: Float[Array, "n t"]) -> list[Array]:
-        """``L⁻¹ B``, in a part for each panel. The host overwrites B, which must be in C order."""
-        parts = []
-        for top, below in zip(*self, strict=True):
-            parts.append(solve_lower(top, B[: len(top)], transposed=False))
-            B = less_product(B[len(top) :], below, parts[-1])
-        return parts
+def _split(array: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    return array[:rows], array[rows:]
+
+
+def _overlaps(start: int, length: int, width: int) -> Iterator[tuple[int, slice, slice]]:
+    """Each tile that a run of rows meets, and where they overlap: in the run, and in the tile."""
+    for tile in range(start // width, -(-(start + length) // width)):
+        low, high = max(start, tile * width), min(start + length, (tile + 1) * width)
+        yield tile, slice(low - start, high - start), slice(low - tile * width, high - tile * width)

@@ -2,15 +2,18 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxkern.linalg.dense import matmul, whitener
+from jaxkern.inputs import pad_rows
+from jaxkern.linalg.cholesky import whitener
+from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.devices import device_count
 from jaxkern.linalg.low_rank import Basis, choose_centers, moments
 from jaxkern.linalg.products import cross_gram, kernel_product
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import staged, xp
-from jaxkern.runtime.hardware import memory_limit
+from jaxkern.runtime.hardware import memory_limit, size_class
 from jaxkern.runtime.precision import Array, is_tracing
 
 _MOST_STORED_BYTES = 1.2e9
@@ -36,9 +39,12 @@ class Preconditioner(NamedTuple):
         scatter = moments(basis, system.X, no_targets, 1 / diagonal, centred=False).scatter
         return cls(basis.centers, _inner_factor(basis, scatter), diagonal)
 
-    @property
-    def rows(self) -> int:
-        return len(self.diagonal)
+    def padded(self) -> "Preconditioner":
+        """With centres and rows that have no effect, up to their size classes."""
+        size, T = size_class(len(self.centers)), self.T
+        T = pad_rows(pad_rows(T, size, 0).T, size, 0).T
+        diagonal = pad_rows(self.diagonal, size_class(len(self.diagonal)), np.inf)
+        return Preconditioner(pad_rows(self.centers, size), T, diagonal)
 
     def stored_cross(self, system: System) -> Float[Array, "n m"] | None:
         """C for the length of one solve, if it is small. Recomputing it is half of a step."""

@@ -20,6 +20,8 @@ from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import is_wide, product_shape, tile_side
 from jaxkern.runtime.precision import Numbers, as_numpy, matmul, on_device
 
+Names: TypeAlias = tuple[str, ...]
+"""The hyperparameters to differentiate. A fixed one need have no derivative."""
 Slopes: TypeAlias = dict[str, np.ndarray]
 """The derivative in each hyperparameter, by name."""
 
@@ -78,7 +80,7 @@ def symmetric_product(
     return total[: len(V)]
 
 
-def pullback(kernel: Kernel, X: np.ndarray, W: np.ndarray) -> Slopes:
+def pullback(kernel: Kernel, names: Names, X: np.ndarray, W: np.ndarray) -> Slopes:
     """The slopes of ``Σ W ∘ kernel(X)``, from the lower triangle of a symmetric W."""
     side = side_for(kernel, X)
 
@@ -93,11 +95,16 @@ def pullback(kernel: Kernel, X: np.ndarray, W: np.ndarray) -> Slopes:
             np.multiply(block, 2, out=own)
         return padded
 
-    return _over_tiles(cotangent, kernel, X, None, side)
+    return _over_tiles(cotangent, kernel, names, X, None, side)
 
 
 def low_rank_pullback(
-    kernel: Kernel, X: np.ndarray, Z: np.ndarray | None, left: np.ndarray, right: np.ndarray
+    kernel: Kernel,
+    names: Names,
+    X: np.ndarray,
+    Z: np.ndarray | None,
+    left: np.ndarray,
+    right: np.ndarray,
 ) -> Slopes:
     """The slopes of ``Σ (left rightᵀ) ∘ kernel(X, Z)``, where no Z stands for X."""
     side = side_for(kernel, X, X if Z is None else Z)
@@ -109,33 +116,38 @@ def low_rank_pullback(
         factors = (pad_rows(part, side, 0) for part in (share * left[rows], right[columns]))
         return _outer(*(part.astype(X.dtype, copy=False) for part in factors))
 
-    return _over_tiles(cotangent, kernel, X, Z, side)
+    return _over_tiles(cotangent, kernel, names, X, Z, side)
 
 
 def _over_tiles(
     cotangent: Callable[[slice, slice], Numbers],
     kernel: Kernel,
+    names: Names,
     X: np.ndarray,
     Z: np.ndarray | None,
     side: int,
 ) -> Slopes:
-    if not hyperparameters(kernel):
+    if not names:
         return {}
     kernel = on_device(kernel)
 
     def of_tile(rows: slice, columns: slice, x: Array, z: Array) -> Slopes:
-        return jax.tree.map(as_numpy, _pullback(kernel, x, z, cotangent(rows, columns)))
+        return jax.tree.map(as_numpy, _pullback(kernel, names, x, z, cotangent(rows, columns)))
 
     return added(*map_tiles(of_tile, X, Z, side))
 
 
 def row_pullback(
-    function: Callable[[Kernel, Array], Array], kernel: Kernel, X: np.ndarray, weight: np.ndarray
+    function: Callable[[Kernel, Array], Array],
+    kernel: Kernel,
+    names: Names,
+    X: np.ndarray,
+    weight: np.ndarray,
 ) -> Slopes:
     """The slopes of ``weight · function(kernel, X)``, for a function with a value for each row."""
     side = side_for(kernel, X)
     pairs = zip(blocks(X, side), blocks(weight, side, 0), strict=True)
-    found = [_row_pullback(function, kernel, x, w) for (_, x), (_, w) in pairs]
+    found = [_row_pullback(function, kernel, names, x, w) for (_, x), (_, w) in pairs]
     return added(*jax.tree.map(as_numpy, found))
 
 
@@ -193,20 +205,27 @@ def _both_products(
     return times(K, of_Z), across.astype(of_X.dtype)
 
 
-def _slopes(function: Callable[[Kernel], Array], kernel: Kernel, weight: Array) -> Slopes:
+def _slopes(
+    function: Callable[[Kernel], Array], kernel: Kernel, names: Names, weight: Array
+) -> Slopes:
     def total(values: Slopes) -> Array:
         return (weight * function(cast(replace(kernel, values), weight.dtype))).sum()
 
-    return jax.grad(total)({name: one.value for name, one in hyperparameters(kernel).items()})
+    found = hyperparameters(kernel)
+    return jax.grad(total)({name: found[name].value for name in names})
 
 
 @compiled
-def _pullback(kernel: Kernel, X: Array, Z: Array, W: Array) -> Slopes:
-    return _slopes(lambda kernel: kernel.gram(X, Z), kernel, W)
+def _pullback(kernel: Kernel, names: Names, X: Array, Z: Array, W: Array) -> Slopes:
+    return _slopes(lambda kernel: kernel.gram(X, Z), kernel, names, W)
 
 
 @compiled
 def _row_pullback(
-    function: Callable[[Kernel, Array], Array], kernel: Kernel, X: Array, weight: Array
+    function: Callable[[Kernel, Array], Array],
+    kernel: Kernel,
+    names: Names,
+    X: Array,
+    weight: Array,
 ) -> Slopes:
-    return _slopes(lambda kernel: function(kernel, X), kernel, weight)
+    return _slopes(lambda kernel: function(kernel, X), kernel, names, weight)

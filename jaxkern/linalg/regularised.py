@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
@@ -11,7 +10,7 @@ from jaxtyping import Float, Int
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import each_tile, is_slow
 from jaxkern.linalg import cholesky, lapack
-from jaxkern.linalg.dense import Triangular, matmul, small_whitener
+from jaxkern.linalg.dense import Triangular, matmul
 from jaxkern.linalg.panels import Panels
 from jaxkern.linalg.products import gram, gram_diagonal, kernel_product
 from jaxkern.linalg.refinement import largest_entries, refined
@@ -110,12 +109,12 @@ class System(NamedTuple):
         """The whole inverse, without derivatives."""
         if is_on_host():
             return lapack.mirror(lapack.square(lapack.invert(self.square_factor())))
-        [tiles] = jax.tree.leaves(self.factorise(self.X.dtype))
+        tiles = self.factorise(self.X.dtype).tiled().tiles
         return cholesky.inverse(cholesky.invert_factor(tiles)) / self.unit
 
-    def explained(self, L: Triangular, Z: Float[Array, "q d"]) -> Float[Array, " q"]:
+    def explained(self, L: cholesky.TileFactor, Z: Float[Array, "q d"]) -> Float[Array, " q"]:
         """``k(z, X) A k(X, z)`` for each row, in half the work of a solve, without derivatives."""
-        return L.squared_norms(gram(self.kernel, self.X, Z)) / self.unit
+        return L.squared_norms(gram(self.kernel, Z, self.X)) / self.unit
 
     def substitute(self, L: Triangular, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         """The solution straight from a factor in B's precision, with no estimate of its error."""
@@ -152,7 +151,7 @@ class System(NamedTuple):
         is_kept = scatter_add((folds, n, 1), places, is_real.astype(np.int32)) == 0
         identity = xp.eye(rows.shape[1], dtype=A.dtype)[None]
         blocks = xp.where(is_real & is_real.mT, A[rows[..., None], rows[:, None]], identity)
-        V = stacked(small_whitener, blocks)
+        V = stacked(cholesky.inverse_factor, blocks)
 
         def solve(B: Array) -> tuple[Array, Info]:
             kept = as_columns(xp.broadcast_to(is_kept, B.shape))

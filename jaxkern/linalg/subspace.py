@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxkern.inputs import pad_rows
-from jaxkern.linalg.dense import matmul, whitener
+from jaxkern.linalg.cholesky import whitener
+from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.devices import HOST_BLOCKS, map_blocks, sum_blocks
 from jaxkern.linalg.iterative import ratio
 from jaxkern.linalg.low_rank import (

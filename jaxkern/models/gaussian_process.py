@@ -11,7 +11,7 @@ from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_dataset, column_names, pad_rows
 from jaxkern.kernels.base import require_kernel, scalar, target_variance, typical_value
 from jaxkern.linalg.likelihood import GaussianTerms, gaussian_terms, linearised_terms
-from jaxkern.linalg.programs import Slopes, added
+from jaxkern.linalg.programs import Names, Slopes, added
 from jaxkern.linalg.regularised import System
 from jaxkern.models.held_out import Dataset, Linearised
 from jaxkern.models.posterior import Posterior
@@ -94,9 +94,10 @@ class GaussianProcess(LinearSmoother):
 
     def problem(self, X: Numbers, y: Numbers, weight: Numbers) -> LeastSquares:
         """Its system is the covariance of y, over the amplitude."""
-        ratio = self.row_noise(X) / scalar("amplitude", self.amplitude)
+        with np.errstate(over="ignore"):  # The solve reports it.
+            ratio = (self.row_noise(X) / scalar("amplitude", self.amplitude)).astype(X.dtype)
         Y = self._centred(y).astype(X.dtype)
-        return LeastSquares(self.kernel, X, Y, weight, ratio.astype(X.dtype), has_intercept=False)
+        return LeastSquares(self.kernel, X, Y, weight, ratio, has_intercept=False)
 
     def row_noise(self, X: Array) -> Array:
         """The noise variance of each padded training row, before its weight divides it."""
@@ -112,7 +113,7 @@ class GaussianProcess(LinearSmoother):
         return value + used.sum().astype(value.dtype) * barrier if cautious else value
 
     def linearised_marginal_loss(self, data: Dataset, cautious: bool) -> Linearised | None:
-        if not (is_on_host() and self._is_standard):
+        if not (is_on_host() and self.is_standard):
             return None
         require_held_out_memory(data.X)
         model = cast(self, data.X.dtype)
@@ -122,13 +123,13 @@ class GaussianProcess(LinearSmoother):
         amplitude, rows = float(scalar("amplitude", model.amplitude)), int(used.sum())
         excess = _excess(system, used, terms) if cautious else 0
 
-        def pull_loss(cotangent: Numbers) -> Slopes:
+        def pull_loss(cotangent: Numbers, names: Names) -> Slopes:
             found = pull(np.array([1 / amplitude, targets]) / 2)
             least = system.noise.argmin()
             if excess:
                 found.noise[least] -= 2 * _BARRIER_PER_ROW * rows * excess / system.noise[least]
             direct = {"amplitude": (targets * rows - terms.quadratic / amplitude) / (2 * amplitude)}
-            slopes = added(model._slopes(problem, found), direct)
+            slopes = added(model._slopes(problem, found, names), direct)
             return {name: cotangent * slope for name, slope in slopes.items()}
 
         value = model._density(system, used, targets, terms) + _BARRIER_PER_ROW * rows * excess**2
@@ -161,14 +162,15 @@ class GaussianProcess(LinearSmoother):
         model = replace(self, {"amplitude": amplitude, "noise": noise})
         return model, dataclasses.replace(fit, amplitude=amplitude, noise=noise)
 
-    def _own_slopes(self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray) -> Slopes:
+    def _own_slopes(
+        self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray, names: Names
+    ) -> Slopes:
         of_mean = -of_Y.sum() if self.mean.size == 1 else -of_Y.sum(0)
-        own = {"amplitude": -(of_alpha * problem.alpha).sum() / self.amplitude, "mean": of_mean}
-        return own | self._noise_slopes(problem.X, of_alpha / self.amplitude)
-
-    def _noise_slopes(self, X: np.ndarray, of_rows: np.ndarray) -> Slopes:
-        """The chain rule through `row_noise`."""
-        return {"noise": of_rows if self.noise.ndim else of_rows.sum()}
+        return {
+            "amplitude": -(of_alpha * problem.alpha).sum() / self.amplitude,
+            "noise": (of_alpha if self.noise.ndim else of_alpha.sum()) / self.amplitude,
+            "mean": of_mean,
+        }
 
     def _density(self, system: System, used: Array, targets: int, terms: GaussianTerms) -> Array:
         """The loss, or NaN if the rounding of the pivots leaves it no sound digit."""

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxkern.inputs import pad_rows
-from jaxkern.linalg.programs import Slopes
+from jaxkern.linalg.programs import Names, Slopes
 from jaxkern.runtime.hardware import round_up, size_class
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
@@ -99,12 +99,23 @@ class Linearised(NamedTuple):
     """A concrete result, with the transpose of its derivative in the hyperparameters.
 
     Attributes:
-        pull: From the result's cotangent to the slopes. It may be called only once.
+        pull: From the result's cotangent to the slopes, of at least the hyperparameters named.
+            It may be called only once.
         starts: Where an iterative model's solves ended, to start the next ones from.
         is_bulky: Whether `pull` holds a matrix, so that only the latest should be kept.
     """
 
     value: Numbers
-    pull: Callable[[Numbers], Slopes]
+    pull: Callable[[Numbers, Names], Slopes]
     starts: Any = None
     is_bulky: bool = False
+
+
+def in_kernel(names: Names) -> Names:
+    """Those of a model's names that belong to its kernel, as the kernel knows them."""
+    return tuple(name.removeprefix("kernel__") for name in names if name.startswith("kernel__"))
+
+
+def of_kernel(slopes: Slopes) -> Slopes:
+    """A kernel's slopes, under their names in the model."""
+    return {f"kernel__{name}": slope for name, slope in slopes.items()}

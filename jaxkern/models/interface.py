@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import functools
 from collections.abc import Hashable
 from typing import Any, ClassVar, Protocol, Self
 
@@ -71,9 +72,16 @@ class Model(Tunable):
     has_kinks: ClassVar[bool] = False
     skips_padding: ClassVar[bool] = False
 
+    _formulas: ClassVar[frozenset[str]] = frozenset({"fit"})
+
     @abc.abstractmethod
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers = None) -> Fit:
         """The fitted model. A row of weight zero must have no effect."""
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether closed forms apply: no subclass has changed a formula and not their slopes."""
+        return _keeps_its_formulas(type(self))
 
     @property
     def family(self) -> Hashable:
@@ -174,6 +182,12 @@ class _Plain(Model):
 def as_model(model: Any) -> Model:
     """The model itself, or the defaults around a module that is no `Model`."""
     return model if isinstance(model, Model) else _Plain(model)
+
+
+@functools.cache
+def _keeps_its_formulas(kind: type[Model]) -> bool:
+    nearest = next(base for base in kind.__mro__ if kind._formulas & vars(base).keys())
+    return "_own_slopes" in vars(nearest)
 
 
 def _on_rows(model: Any, rows: Array) -> Any:

@@ -29,6 +29,10 @@ class Loss(eqx.Module):
     def mean(self, y: Array, predictions: Array, weight: Float[Array, " n"]) -> Array:
         """The loss, in a trace."""
 
+    def value(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray) -> Numbers:
+        """The loss of concrete rows."""
+        return self.value_and_cotangent(y, predictions, weight)[0]
+
     @abc.abstractmethod
     def value_and_cotangent(
         self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray
@@ -52,18 +56,30 @@ class RowLoss(Loss):
         losses = jax.vmap(self.function)(y, predictions).reshape(len(y), -1).mean(1)
         return (weight * losses).sum()
 
+    def value(self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray) -> Numbers:
+        """A function that is only evaluated need have no derivative."""
+        return sum(self._by_blocks(_total, y, predictions, weight))
+
     def value_and_cotangent(
         self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray
     ) -> tuple[Numbers, Numbers]:
+        found = self._by_blocks(_linearised_total, y, predictions, weight)
+        values, cotangents = zip(*found, strict=True)
+        return sum(values), np.concatenate(cotangents)[: len(y)]
+
+    def _by_blocks(
+        self, run: Callable[..., Any], y: np.ndarray, predictions: np.ndarray, weight: np.ndarray
+    ) -> Any:
         cuts = zip(
             blocks(y, _ROWS_PER_CALL),
             blocks(predictions, _ROWS_PER_CALL),
             blocks(weight / weight.sum(), _ROWS_PER_CALL, 0),
             strict=True,
         )
-        found = [_linearised_total(self, *(rows for _, rows in cut)) for cut in cuts]
-        values, cotangents = zip(*jax.tree.map(as_numpy, found), strict=True)
-        return sum(values), np.concatenate(cotangents)[: len(y)]
+        return jax.tree.map(as_numpy, [run(self, *(rows for _, rows in cut)) for cut in cuts])
+
+
+_total = compiled(RowLoss.total)
 
 
 @compiled

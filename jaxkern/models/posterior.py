@@ -21,6 +21,7 @@ from jaxkern.params import (
 )
 from jaxkern.runtime.backend import working_size, xp
 from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import size_class
 from jaxkern.runtime.loops import checkpointed
 from jaxkern.runtime.precision import Array, Numbers, as_numpy, is_traced, is_tracing
 from jaxkern.solvers import ExactSolver
@@ -84,10 +85,9 @@ class Posterior(Expansion):
         factor = self.factorised().factor.whole()[: len(self.coef), : len(self.coef)]
         return np.asarray(np.sqrt(self.amplitude * unit) * factor, self.coef.dtype)
 
-    def system(self, dtype: Any) -> System:
-        """The training system, padded as its factor is."""
-        size = working_size(len(self.centers)) if self.factor is None else self.factor.rows
-        centers = pad_rows(xp.asarray(self.centers, dtype), size)
+    def system(self, dtype: Any, size: int | None = None) -> System:
+        """The training system, padded to `size`, which by default is its factor's."""
+        centers = pad_rows(xp.asarray(self.centers, dtype), size or size_class(len(self.centers)))
         return System.padded(cast(self.kernel, dtype), centers, xp.asarray(self.row_noise, dtype))
 
     def _queries(self, X: Numbers) -> Numbers:
@@ -110,7 +110,8 @@ class Posterior(Expansion):
 
 
 def _factorise(fit: Posterior) -> Any:
-    return fit.solver.factorise(fit.system(fit.coef.dtype), fit.coef.dtype)
+    system = fit.system(fit.coef.dtype, working_size(len(fit.centers)))
+    return fit.solver.kept(fit.solver.factorise(system, fit.coef.dtype))
 
 
 def _variance(fit: Posterior, X: Array, differentiable: bool) -> Array:

@@ -9,7 +9,7 @@ from jaxkern.kernels.base import require_kernel, scalar, typical_value
 from jaxkern.kernels.explicit import feature_count
 from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.products import cancellation, gram
-from jaxkern.linalg.programs import Slopes
+from jaxkern.linalg.programs import Names, Slopes
 from jaxkern.models.expansion import Expansion
 from jaxkern.models.held_out import Dataset, Folds
 from jaxkern.models.primal import (
@@ -81,7 +81,8 @@ class Ridge(LinearSmoother):
         return Expansion(self.kernel, rows.copy(), *terms).with_columns_of(X)
 
     def problem(self, X: Numbers, y: Numbers, weight: Numbers) -> LeastSquares:
-        alpha = scalar("alpha", self.alpha).astype(X.dtype)
+        with np.errstate(over="ignore"):  # The solve reports it.
+            alpha = scalar("alpha", self.alpha).astype(X.dtype)
         return LeastSquares(
             self.kernel, X, y.reshape(len(y), -1), weight, alpha, self.fit_intercept
         )
@@ -91,7 +92,9 @@ class Ridge(LinearSmoother):
         alpha = Range(0.03 * unit, least_noise(X) * unit, 1e6 * unit)
         return super().ranges(X, y, weight, ard=ard) | {"alpha": alpha}
 
-    def _own_slopes(self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray) -> Slopes:
+    def _own_slopes(
+        self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray, names: Names
+    ) -> Slopes:
         return {"alpha": of_alpha.sum()}
 
     def _is_primal(self, X: Numbers) -> bool:

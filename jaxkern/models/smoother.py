@@ -10,8 +10,8 @@ from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.cotangents import Pullback, SystemSlopes
 from jaxkern.linalg.leave_one_out import linearised_residuals
-from jaxkern.linalg.programs import Slopes, added
-from jaxkern.models.held_out import Dataset, Folds, Linearised
+from jaxkern.linalg.programs import Names, Slopes, added
+from jaxkern.models.held_out import Dataset, Folds, Linearised, in_kernel, of_kernel
 from jaxkern.models.interface import Model
 from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host, xp
@@ -28,23 +28,21 @@ class LinearSmoother(Model):
     kernel: Kernel
     solver: eqx.AbstractVar[Any]
 
-    has_leave_one_out: ClassVar[bool] = True
-    _is_standard: ClassVar[bool] = True
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # The closed forms must not bypass a subclass's own formulas, unless it gives their slopes.
-        own = set(vars(cls))
-        if own & {"fit", "problem", "row_noise"} and not own & {"_own_slopes", "_noise_slopes"}:
-            cls._is_standard = False
+    _formulas: ClassVar[frozenset[str]] = frozenset({"fit", "problem", "row_noise"})
 
     @abc.abstractmethod
     def problem(self, X: Numbers, y: Numbers, weight: Numbers) -> LeastSquares:
         """What a fit to these checked rows solves."""
 
     @abc.abstractmethod
-    def _own_slopes(self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray) -> Slopes:
+    def _own_slopes(
+        self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray, names: Names
+    ) -> Slopes:
         """The chain rule through `problem`, from the slopes of each row's alpha and targets."""
+
+    @property
+    def has_leave_one_out(self) -> bool:  # type: ignore[override]
+        return self.is_standard
 
     @property
     def search_rows(self) -> float:  # type: ignore[override]
@@ -73,8 +71,8 @@ class LinearSmoother(Model):
         problem, _ = model.problem(*data.unpadded()).centred()
         residuals, pull = model._linearised_residuals(problem, data)
 
-        def pull_predictions(cotangent: np.ndarray) -> Slopes:
-            return model._slopes(problem, pull(-cotangent.reshape(residuals.shape)))
+        def pull_predictions(cotangent: np.ndarray, names: Names) -> Slopes:
+            return model._slopes(problem, pull(-cotangent.reshape(residuals.shape)), names)
 
         return Linearised(_predictions(data, residuals), pull_predictions, is_bulky=True)
 
@@ -83,12 +81,12 @@ class LinearSmoother(Model):
         return as_solver(self.solver)
 
     def _has_pullback(self, data: Dataset) -> bool:
-        return is_on_host() and self._is_standard and self._solver.is_exact
+        return is_on_host() and self.is_standard and self._solver.is_exact
 
     def _inverts(self, folds: Folds, X: Numbers) -> bool:
         """Whether all folds come from one inverse."""
         is_many = len(folds.test) > FEW_FOLDS
-        return is_many and folds.complementary and self.is_dense and self._is_standard
+        return is_many and folds.complementary and self.is_dense and self.is_standard
 
     def _leave_one_out(self, problem: LeastSquares) -> Array:
         return self._solver.leave_one_out(problem)
@@ -107,11 +105,11 @@ class LinearSmoother(Model):
         solver = solver_for(self.solver, X[: folds.train.shape[1]])
         return from_refits(problem, solver, folds.splits(), folds.test.shape[1])
 
-    def _slopes(self, problem: LeastSquares, found: SystemSlopes) -> Slopes:
+    def _slopes(self, problem: LeastSquares, found: SystemSlopes, names: Names) -> Slopes:
         # A row's noise is alpha over its weight, but at weight zero it levels off.
         of_alpha = np.where(problem.weight > 0, found.noise / problem.weight, 0)
-        of_kernel = {f"kernel__{name}": slope for name, slope in found.kernel.items()}
-        return added(of_kernel, self._own_slopes(problem, of_alpha, found.targets))
+        own = self._own_slopes(problem, of_alpha, found.targets, names)
+        return added(of_kernel(found.kernel(in_kernel(names))), own)
 
 
 def _predictions(data: Dataset, residuals: Numbers) -> Numbers:

@@ -5,10 +5,12 @@ from jaxtyping import Array
 
 from jaxkern.kernels.base import target_variance
 from jaxkern.kernels.white import added_variance, has_noise, white_noise
-from jaxkern.linalg.programs import Slopes, row_pullback
+from jaxkern.linalg.programs import Names, Slopes, row_pullback
 from jaxkern.models.gaussian_process import GaussianProcess
+from jaxkern.models.held_out import in_kernel, of_kernel
 from jaxkern.params import Range
 from jaxkern.runtime.precision import Numbers
+from jaxkern.solvers.least_squares import LeastSquares
 
 
 class WhiteProcess(GaussianProcess):
@@ -17,11 +19,15 @@ class WhiteProcess(GaussianProcess):
     def row_noise(self, X: Array) -> Array:
         return super().row_noise(X) + white_noise(self.kernel, X)
 
-    def _noise_slopes(self, X: np.ndarray, of_rows: np.ndarray) -> Slopes:
-        white = (
-            row_pullback(added_variance, self.kernel, X, of_rows) if has_noise(self.kernel) else {}
-        )
-        return super()._noise_slopes(X, of_rows) | {f"kernel__{n}": v for n, v in white.items()}
+    def _own_slopes(
+        self, problem: LeastSquares, of_alpha: np.ndarray, of_Y: np.ndarray, names: Names
+    ) -> Slopes:
+        slopes = super()._own_slopes(problem, of_alpha, of_Y, names)
+        if not has_noise(self.kernel):
+            return slopes
+        of_noise = (of_alpha / self.amplitude).astype(problem.X.dtype)
+        found = row_pullback(added_variance, self.kernel, in_kernel(names), problem.X, of_noise)
+        return slopes | of_kernel(found)
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """Its mean stays at zero, so the amplitude must account for an offset of y too."""

@@ -34,15 +34,15 @@ T = TypeVar("T")
 # About half a second, after which the host can show progress and notice Ctrl-C.
 _WORK_PER_CALL = 5e8
 # This many small duals lose less time in large buffers than their own programs take to compile.
-_FEW_DUALS = 64
+_WORTH_A_PROGRAM = 64
 
 
 class Settings(NamedTuple):
     """How to solve.
 
     Attributes:
-        large: Whether to use the working set that suits many free variables.
-        per_fit: How many duals one fit has. On an accelerator, folds then share its compiled code.
+        large: Whether a trace should use the working set that suits many free variables.
+        per_fit: How many duals one fit has. Folds then share its compiled code.
     """
 
     tol: float
@@ -162,9 +162,9 @@ def _cpu_jobs(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) ->
         yield _Report(numbers, Solution.of(matrix, own, state), state.gap.max())
 
     jobs: list[_Job] = []
-    for numbers in _size_classes(duals.size):
+    for numbers in _size_classes(duals.size, settings.per_fit):
         sizes = duals.size[numbers]
-        blocks = host_dual_blocks(int(sizes[0]), settings.large)
+        blocks = host_dual_blocks(int(sizes[0]), settings.per_fit)
         matrix = HostMatrix(kernel, X, blocks, longest=sizes[0])
         jobs += [functools.partial(solve, matrix, numbers[part]) for part in _groups(sizes, blocks)]
     return jobs
@@ -179,13 +179,14 @@ def _on_used_rows(X: np.ndarray, duals: Dual) -> tuple[np.ndarray, Dual]:
     return X[is_used], duals._replace(rows=is_used.cumsum(dtype=np.int32)[duals.rows] - 1)
 
 
-def _size_classes(sizes: np.ndarray) -> list[np.ndarray]:
+def _size_classes(sizes: np.ndarray, per_fit: int) -> list[np.ndarray]:
     """The duals' numbers, the largest first. A few small ones use the large ones' programs."""
     numbers = np.argsort(-sizes, kind="stable")
+    smallest = host_dual_blocks(1, per_fit)
     first_small = bisect.bisect_left(
-        sizes[numbers], True, key=lambda size: host_dual_blocks(int(size)) == host_dual_blocks(1)
+        sizes[numbers], True, key=lambda size: host_dual_blocks(int(size), per_fit) == smallest
     )
-    is_mixed = 0 < first_small < len(sizes) - _FEW_DUALS
+    is_mixed = 0 < first_small < len(sizes) - _WORTH_A_PROGRAM
     return np.split(numbers, [first_small]) if is_mixed else [numbers]
 
 

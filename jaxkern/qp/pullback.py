@@ -13,10 +13,10 @@ from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import diagonal, gram
 from jaxkern.linalg import lapack
 from jaxkern.linalg.panels import Panels
-from jaxkern.linalg.programs import Slopes, kernel_product, low_rank_pullback
-from jaxkern.qp.batch import Solution
+from jaxkern.linalg.programs import Names, Slopes, kernel_product, low_rank_pullback
 from jaxkern.qp.derivative import jitter_share
 from jaxkern.qp.problem import Dual
+from jaxkern.qp.solver import Solution
 
 # Up to this many support vectors, one matrix on them serves all duals.
 _MOST_STORED = 2500
@@ -51,7 +51,7 @@ class SolvedDuals(NamedTuple):
         coef = _by_row(self.found.a, places, len(rows))
         return kernel_product(self.kernel, self.queries, self.X[rows], coef) + self.found.intercept
 
-    def pull(self, G: np.ndarray) -> DualSlopes:
+    def pull(self, G: np.ndarray, names: Names) -> DualSlopes:
         a = self.found.a
         is_free = np.asarray(self.duals.is_free(a))
         anchors = self._anchors(is_free)
@@ -80,7 +80,7 @@ class SolvedDuals(NamedTuple):
             log_box -= (V[moving] * pushed).sum()
         rows, left = np.vstack([self.queries, centers[moving]]), np.vstack([G, -V[moving]])
         return DualSlopes(
-            kernel=low_rank_pullback(self.kernel, rows, centers, left, coef),
+            kernel=low_rank_pullback(self.kernel, names, rows, centers, left, coef),
             log_box=log_box,
             epsilon=-(V * sides).sum(),
             total=beta,

@@ -11,6 +11,7 @@ import numpy as np
 from jaxkern.linalg.products import Subset
 from jaxkern.qp.smo import index_of, packed
 from jaxkern.runtime.backend import is_on_host
+from jaxkern.runtime.hardware import round_up
 from jaxkern.runtime.lean import largest
 from jaxkern.runtime.precision import Numbers, is_tracing
 
@@ -56,12 +57,17 @@ class Selection(NamedTuple):
 
 
 def nearest(distance: Numbers, taken: Numbers, count: int) -> Numbers:
-    """The places of `count` of the least distances, which are not negative, other than `taken`."""
+    """The places of `count` small distances, which are not negative, other than `taken`.
+
+    Each strided bucket gives its least. That needs no sort, and takes fewer rounds than the very
+    least would, since those lie close together. Every bucket has a place that is not taken.
+    """
     if is_on_host():
-        keys = placed(np.fmin(distance, np.finfo(distance.dtype).max), taken, np.inf)
-        return keys.argpartition(count, 1)[:, :count]
-    # A sort is slow in XLA, so each strided bucket gives its best. It has as many places taken as
-    # the others, and always one left.
+        duals, width = distance.shape
+        padded = np.full((duals, round_up(width, count)), np.inf, distance.dtype)
+        np.fmin(distance, np.finfo(distance.dtype).max, out=padded[:, :width])
+        buckets = placed(padded, taken, np.inf).reshape(duals, -1, count)
+        return buckets.argmin(1) * count + np.arange(count)
     keys = packed((1 / (1 + distance)).reshape(-1, count)).reshape(-1).at[taken[0]].set(-1)
     place = index_of(keys.reshape(-1, count).max(0), len(keys) // count)
     return (place * count + jnp.arange(count, dtype=np.int32))[None]

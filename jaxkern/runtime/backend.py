@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import on_cpu, size_class
-from jaxkern.runtime.precision import as_numpy, is_tracing
+from jaxkern.runtime.precision import as_numpy, holds_numbers, is_tracing
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ def program(function: Callable[..., T]) -> Callable[..., T]:
 
 
 def _as_view(leaf: Any) -> Any:
-    return as_numpy(leaf) if isinstance(leaf, jax.Array) else leaf
+    return as_numpy(leaf) if holds_numbers(leaf) else leaf
 
 
 def working_size(rows: int) -> int:

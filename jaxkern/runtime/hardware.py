@@ -14,6 +14,7 @@ import proclimits
 _MANY_FEATURES = 300
 _LONG_PRODUCT = 2**25
 _SMALL_TILE = 128
+_FEW_DUALS = 6
 
 
 def on_cpu() -> bool:
@@ -129,14 +130,15 @@ def dual_blocks(rows: int, large: bool = False) -> DualBlocks:
     return DualBlocks(round_up(rows, long_side), working_set, long_side, short_side)
 
 
-def host_dual_blocks(rows: int, large: bool = False) -> DualBlocks:
-    """The same for a direct call on a CPU, where many duals share the `rows` of one buffer.
+def host_dual_blocks(rows: int, duals: int) -> DualBlocks:
+    """The same for a direct call on a CPU, where the duals of a fit share the `rows` of a buffer.
 
-    Each class is compiled apart, so there are few. XLA spreads only the larger tile over cores.
+    Each round has a fixed cost on the host. Many small duals share it, and others take few, large
+    rounds. Each class is compiled apart, so there are only these two.
     """
-    if rows <= 3072:
+    if duals > _FEW_DUALS and rows <= 3072:
         return DualBlocks(32768, 256, 256, 64)
-    return DualBlocks(max(65536, 1 << (rows - 1).bit_length()), 1024 if large else 512, 2048, 128)
+    return DualBlocks(max(32768, 1 << (rows - 1).bit_length()), 1024, 1024, 128)
 
 
 def memory_limit() -> float:

@@ -46,12 +46,17 @@ def as_numpy(array: Numbers) -> np.ndarray:
     return np.asarray(array.block_until_ready() if isinstance(array, jax.Array) else array)
 
 
+def holds_numbers(leaf: Any) -> bool:
+    """Whether this is a concrete JAX array that NumPy can read, as it cannot a random key."""
+    is_concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+    return is_concrete and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def on_host(tree: T) -> T:
     """Copy the concrete JAX arrays of a tree to NumPy."""
 
     def copied(leaf: Any) -> Any:
-        is_concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
-        return as_numpy(leaf).copy() if is_concrete else leaf
+        return as_numpy(leaf).copy() if holds_numbers(leaf) else leaf
 
     return jax.tree.map(copied, tree)
 

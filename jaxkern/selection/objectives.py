@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.kernels.base import target_variance
-from jaxkern.linalg.programs import Slopes
+from jaxkern.linalg.programs import Names, Slopes
 from jaxkern.models.held_out import Dataset
 from jaxkern.models.interface import as_model
 from jaxkern.params import cast, replace, require_row_values
@@ -45,8 +45,8 @@ class Objective(eqx.Module):
     def __call__(self, model: Any) -> tuple[Array, Array | None]:
         """In a trace, the model's loss, and any held-out predictions behind it."""
 
-    def in_closed_form(self, model: Any, starts: Any) -> Evaluation | None:
-        """The same in a direct call, if the model can give its slopes without JAX's help."""
+    def in_closed_form(self, model: Any, names: Names, starts: Any) -> Evaluation | None:
+        """The same in a direct call, if the model can give the slopes of `names` by itself."""
         return None
 
     @property
@@ -61,13 +61,13 @@ class Objective(eqx.Module):
     def measure(self, model: Any) -> tuple[Numbers, Numbers]:
         """The result of a call, in a trace or out of one."""
         with np.errstate(all="ignore"):
-            found = None if is_tracing() else self.in_closed_form(on_host(model), None)
+            found = None if is_tracing() else self.in_closed_form(on_host(model), (), None)
         return _called(self, model) if found is None else (found.loss, found.predictions)
 
     def evaluate(self, model: Any, values: dict[str, Numbers], starts: Any = None) -> Evaluation:
         """With slopes for the hyperparameters in `values`, which the model holds already."""
         with np.errstate(all="ignore"):
-            found = self.in_closed_form(model, starts)
+            found = self.in_closed_form(model, tuple(values), starts)
         if found is None:
             (loss, predictions), slopes = on_host(_value_and_gradient(values, model, self))
             return Evaluation(float(loss), predictions, lambda: slopes)
@@ -75,7 +75,7 @@ class Objective(eqx.Module):
         def own_slopes() -> Slopes:
             with np.errstate(all="ignore"):
                 slopes = found.slopes() if values else {}
-            # A subclass's own hyperparameter may have no part in the closed form.
+            # A field that a subclass only adds has no part in the loss.
             return {n: np.reshape(slopes.get(n, 0 * v), np.shape(v)) for n, v in values.items()}
 
         return found._replace(loss=float(found.loss), slopes=own_slopes)
@@ -155,11 +155,11 @@ class Marginal(Objective):
     def __call__(self, model: Any) -> tuple[Array, None]:
         return cast(model, self.data.X.dtype).marginal_loss(self.data, self.cautious), None
 
-    def in_closed_form(self, model: Any, starts: Any) -> Evaluation | None:
+    def in_closed_form(self, model: Any, names: Names, starts: Any) -> Evaluation | None:
         if (found := model.linearised_marginal_loss(self.data, self.cautious)) is None:
             return None
         loss = self.data.X.dtype.type(found.value)
-        return Evaluation(loss, None, lambda: found.pull(1), found.starts, found.is_bulky)
+        return Evaluation(loss, None, lambda: found.pull(1, names), found.starts, found.is_bulky)
 
     @property
     def unit(self) -> float:

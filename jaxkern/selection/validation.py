@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.inputs import pad_rows, real_rows
+from jaxkern.linalg.programs import Names
 from jaxkern.models.held_out import Dataset, Folds, Splits
 from jaxkern.models.interface import Task, as_model
 from jaxkern.models.losses import Loss, as_loss
@@ -24,13 +25,15 @@ class Validation(Objective):
     """The mean loss over the held-out rows of all folds. Call it on a model.
 
     Attributes:
-        kind: The class of the models that it is for.
+        is_classifier, is_smooth, skips_padding: As for the models that it is for.
     """
 
     data: Dataset
     score_weight: Numbers
     loss: Loss
-    kind: Any = eqx.field(static=True)
+    is_classifier: bool = eqx.field(static=True)
+    is_smooth: bool = eqx.field(static=True)
+    skips_padding: bool = eqx.field(static=True)
 
     @classmethod
     def of(
@@ -50,7 +53,14 @@ class Validation(Objective):
         layout = model.layout(y, [train for train, _ in splits]) if splits else None
         dataset = Dataset.of(X, model.targets(y), weight, folds=folds, layout=layout, sketch=sketch)
         loss = model.default_loss(layout) if loss is None else as_loss(loss)
-        return cls(dataset, pad_rows(score_weight, len(dataset.X), 0), loss, type(model))
+        return cls(
+            data=dataset,
+            score_weight=pad_rows(score_weight, len(dataset.X), 0),
+            loss=loss,
+            is_classifier=model.task is Task.CLASSIFICATION,
+            is_smooth=not model.has_kinks,
+            skips_padding=model.skips_padding,
+        )
 
     @property
     def tested(self) -> Numbers:
@@ -60,7 +70,7 @@ class Validation(Objective):
 
     @property
     def has_kinks(self) -> bool:
-        return bool(self.kind.has_kinks)
+        return not self.is_smooth
 
     def __call__(self, model: Any) -> tuple[Array, Array]:
         predictions = as_model(cast(model, self.data.X.dtype)).held_out(self.data)
@@ -68,22 +78,23 @@ class Validation(Objective):
         flat = predictions.reshape(len(y), *predictions.shape[2:])
         return self.loss.mean(y, flat, weight), predictions
 
-    def in_closed_form(self, model: Any, starts: Any) -> Evaluation | None:
+    def in_closed_form(self, model: Any, names: Names, starts: Any) -> Evaluation | None:
         if (found := as_model(model).linearised_held_out(self.data, starts)) is None:
             return None
-        loss, cotangent = self._score(found.value)
-        slopes = functools.partial(found.pull, cotangent)
+        loss, cotangent = self._score(found.value, with_cotangent=bool(names))
+        slopes = functools.partial(found.pull, cotangent, names)
         return Evaluation(loss, found.value, slopes, found.starts, found.is_bulky)
 
     def shows_signal(self, loss: float, predictions: Numbers) -> bool:
         # The constant to beat is the mean target, or for classes no decision.
         mean = np.average(self.data.y, axis=0, weights=self.data.weight)
-        constant = 0 if self.kind.task is Task.CLASSIFICATION else mean
-        return bool(loss <= SIGNAL * self._score(np.full_like(predictions, constant))[0])
+        constant = 0 if self.is_classifier else mean
+        baseline, _ = self._score(np.full_like(predictions, constant), with_cotangent=True)
+        return bool(loss <= SIGNAL * baseline)
 
     def thinned(self, kept: np.ndarray, rows: int) -> "Validation | None":
         """Few training rows, but whole test folds, where padding costs nothing."""
-        if not self.kind.skips_padding or self.data.folds is None:
+        if not self.skips_padding or self.data.folds is None:
             return None
         data = dataclasses.replace(self.data, folds=self.data.folds.thinned(kept, 0.9 * rows))
         return dataclasses.replace(self, data=data)
@@ -95,12 +106,16 @@ class Validation(Objective):
         y, weight = (arrays.asarray(part)[rows] for part in (self.data.y, self.score_weight))
         return y, is_real * weight
 
-    def _score(self, predictions: np.ndarray) -> tuple[Numbers, np.ndarray]:
-        """The loss of concrete predictions, and its cotangent."""
+    def _score(self, predictions: np.ndarray, with_cotangent: bool) -> tuple[Numbers, np.ndarray]:
+        """The loss of concrete predictions, and its cotangent, or zeros if that is not wanted."""
         y, weight = self._targets()
         flat, used = predictions.reshape(len(y), *predictions.shape[2:]), weight > 0
         cotangent = np.zeros_like(flat)
         if not (used.any() and np.isfinite(flat).all()):
             return flat.dtype.type(np.nan), cotangent.reshape(predictions.shape)
-        loss, cotangent[used] = self.loss.value_and_cotangent(y[used], flat[used], weight[used])
+        rows = y[used], flat[used], weight[used]
+        if with_cotangent:
+            loss, cotangent[used] = self.loss.value_and_cotangent(*rows)
+        else:
+            loss = self.loss.value(*rows)
         return flat.dtype.type(loss), cotangent.reshape(predictions.shape)

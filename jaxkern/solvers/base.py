@@ -61,7 +61,11 @@ class ExactSolver(Solver):
 
     @abc.abstractmethod
     def factorise(self, system: System, dtype: Any) -> Any:
-        """A tree of arrays, whose `rows` is the size of the system."""
+        """A tree of arrays, for `solve` and `substitute`."""
+
+    @abc.abstractmethod
+    def kept(self, factor: Any) -> Any:
+        """The factor as a fit holds it: padded to a size class, and alike on both back ends."""
 
     @abc.abstractmethod
     def solve(self, system: System, factor: Any, B: Float[Array, "n t"]) -> tuple[Array, Info]:
@@ -73,7 +77,7 @@ class ExactSolver(Solver):
 
     @abc.abstractmethod
     def explained(self, system: System, factor: Any, Z: Array, differentiable: bool) -> Array:
-        """``k(z, X) A k(X, z)`` for each row of Z, where A is the system's inverse."""
+        """``k(z, X) A k(X, z)`` for each row of Z, from a `kept` factor. A is the inverse."""
 
     @abc.abstractmethod
     def query_failure(self, kernel: Kernel, dtype: Any) -> SolveError:
@@ -87,12 +91,15 @@ class ExactSolver(Solver):
         return problem.system()
 
     def regress(self, problem: LeastSquares) -> Solution:
-        return self.condition(problem)._replace(factor=None)
+        return self._solution(problem, problem.X.dtype, keeps_factor=False)
 
-    def condition(self, problem: LeastSquares, dtype: Any = None) -> Solution:
-        """`regress`, with the factor. That is in `dtype`, by default the problem's own."""
-        dtype = np.dtype(dtype or problem.X.dtype)
-        terms, noise, factor = self.run(_condition, self, problem.padded(), dtype)
+    def condition(self, problem: LeastSquares) -> Solution:
+        """`regress`, with the factor that is `kept`."""
+        return self._solution(problem, problem.X.dtype, keeps_factor=True)
+
+    def _solution(self, problem: LeastSquares, dtype: Any, keeps_factor: bool) -> Solution:
+        """From a factor in `dtype`."""
+        terms, noise, factor = self.run(_solve, self, problem.padded(), dtype, keeps_factor)
         rows = len(problem.X)
         return Solution(problem.X.copy(), terms.leading(rows), noise[:rows], factor)
 
@@ -114,10 +121,13 @@ def solve_system(solver: ExactSolver, problem: LeastSquares, system: System, fac
     return terms.checked(problem, system.diagonal, problem.weight > 0)
 
 
-def _condition(solver: ExactSolver, problem: LeastSquares, dtype: Any) -> tuple[Terms, Array, Any]:
+def _solve(
+    solver: ExactSolver, problem: LeastSquares, dtype: Any, keeps_factor: bool
+) -> tuple[Terms, Array, Any]:
     system = solver.system_of(problem)
     factor = solver.factorise(system, dtype)
-    return solve_system(solver, problem, system, factor), system.noise, factor
+    terms = solve_system(solver, problem, system, factor)
+    return terms, system.noise, solver.kept(factor) if keeps_factor else None
 
 
 def require_count(name: str, value: Any) -> None:

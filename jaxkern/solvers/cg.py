@@ -14,7 +14,7 @@ from jaxkern.linalg.products import gram
 from jaxkern.linalg.refinement import implicit
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import is_on_host
-from jaxkern.runtime.hardware import require_memory
+from jaxkern.runtime.hardware import require_memory, size_class
 from jaxkern.runtime.precision import Array, is_tracing, without_derivatives
 from jaxkern.runtime.progress import progress_bar
 from jaxkern.solvers.base import ExactSolver, require_count
@@ -53,10 +53,13 @@ class CG(ExactSolver):
         return function(*arguments) if is_direct_on_device else super().run(function, *arguments)
 
     def factorise(self, system: System, dtype: Any) -> Preconditioner:
-        rows = len(system.X)
+        rows = size_class(len(system.X))  # So that the rank is the same on both back ends.
         rank = self.rank or min(4096, int(20 * rows**0.5), -(-rows // 3))
         require_memory(60 * min(rank, rows) ** 2, f"A preconditioner of rank {rank:,}", "Lower it.")
         return Preconditioner.of(without_derivatives(system), rank)
+
+    def kept(self, factor: Preconditioner) -> Preconditioner:
+        return factor.padded()
 
     def solve(self, system: System, factor: Any, B: Float[Array, "n t"]) -> tuple[Array, Info]:
         tol = self.tol or (1e-8 if B.dtype == np.float64 else 1e-4)

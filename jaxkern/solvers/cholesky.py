@@ -30,13 +30,16 @@ class Cholesky(ExactSolver):
 
     def regress(self, problem: LeastSquares) -> Solution:
         if is_on_host() and _suits_float32(problem):
-            solution = self.condition(problem, np.float32)._replace(factor=None)
+            solution = self._solution(problem, np.float32, keeps_factor=False)
             if solution.terms.info.ok:
                 return solution
         return super().regress(problem)
 
     def factorise(self, system: System, dtype: Any) -> Triangular:
         return system.factorise(dtype)
+
+    def kept(self, factor: Triangular) -> Any:
+        return factor.tiled()
 
     def solve(self, system: System, factor: Any, B: Float[Array, "n t"]) -> tuple[Array, Info]:
         return system.solve(factor, B)
@@ -54,7 +57,7 @@ class Cholesky(ExactSolver):
         return KernelOverflowError.of(kernel, dtype)
 
 
-def _in_dtype(factor: Triangular, dtype: Any) -> Triangular:
+def _in_dtype(factor: Any, dtype: Any) -> Any:
     return factor if factor.dtype == dtype else jax.tree.map(lambda x: x.astype(dtype), factor)
 
 

@@ -74,7 +74,7 @@ def from_refits(
             kernels.append(found.kernel)
             np.add.at(noise, refit.rows, found.noise)
             np.add.at(targets, refit.rows, found.targets)
-        return SystemSlopes(added(*kernels), noise, targets)
+        return SystemSlopes(lambda names: added(*(one(names) for one in kernels)), noise, targets)
 
     return residuals, pull
 

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.products import magnification
+from jaxkern.linalg.refinement import largest_entries
 from jaxkern.linalg.regularised import System
 from jaxkern.params import cast
 from jaxkern.runtime.backend import working_size, xp
@@ -94,8 +95,11 @@ class Terms(NamedTuple):
         """
         # A centre that is not in use gets exactly zero, and keeps its derivative.
         coef = self.coef - without_derivatives(xp.where(is_used[:, None], 0, self.coef))
-        scale = xp.sqrt(xp.mean(problem.Y**2, 0, where=problem.weight[:, None] > 0))
-        magnified = magnification(diagonal, coef, scale)
+        is_fitted = problem.weight[:, None] > 0
+        targets = xp.where(is_fitted, problem.Y, 0)
+        unit = largest_entries(targets)[None]  # In which squares cannot overflow.
+        scale = xp.sqrt(((targets / unit) ** 2).sum(0) / is_fitted.sum(dtype=coef.dtype))
+        magnified = magnification(diagonal, coef / unit, scale)
         failures = {
             Status.OVERFLOW: ~xp.isfinite(diagonal).all(),
             Status.ILL_CONDITIONED: self.info.is_usable & ~is_accurate(magnified, coef.dtype),

@@ -132,3 +132,13 @@ def test_held_out_tuning_scales_the_error_bars():
         for s in (1, 0.99, 1.01)
     ]
     assert np.argmin(losses) == 0
+
+
+@pytest.mark.parametrize(("solver", "rows"), [(None, 60), (None, 1700), (jk.CG(), 150)])
+def test_a_direct_fit_and_a_traced_one_are_interchangeable(solver, rows, x64):
+    (X, y), model = wave(rows), jk.GaussianProcess(jk.RBF(0.5), 0.1, solver=solver)
+    direct, traced = model.fit(X, y), jax.jit(model.fit)(X, y)
+    assert jax.tree.all(jax.tree.map(lambda a, b: a.shape == b.shape, direct, traced))
+    expected = direct.variance(X[:5] + 0.1)
+    assert_allclose(traced.variance(X[:5] + 0.1), expected, 1e-6)
+    assert_allclose(jax.jit(direct.variance)(X[:5] + 0.1), expected, 1e-6)

@@ -12,7 +12,7 @@ from tests.oracles import all_duals, blobs, rbf, violation, wave
 MODEL = jk.SVMClassifier(jk.RBF(0.5), 10)
 
 
-@pytest.mark.parametrize("rows", [200, 600])
+@pytest.mark.parametrize("rows", [200, 1600])
 @pytest.mark.parametrize(("far", "needs_exact_rounds"), [(0, False), (1e6, True)])
 def test_rounds_stay_in_float32_on_tidy_data(rows, far, needs_exact_rounds, spy):
     calls, (X, labels) = spy(host.HostMatrix, "_solve"), blobs(rows)
@@ -21,7 +21,7 @@ def test_rounds_stay_in_float32_on_tidy_data(rows, far, needs_exact_rounds, spy)
     assert any(call.programs.dtype == np.float64 for call in calls) == needs_exact_rounds
 
 
-@pytest.mark.parametrize("rows", [200, 600])
+@pytest.mark.parametrize("rows", [200, 1600])
 def test_large_variables_get_exact_rounds(rows, spy):
     calls, (X, labels) = spy(host.HostMatrix, "_solve"), blobs(rows)
     fitted = jk.SVMClassifier(jk.RBF(1e-3), 1e5).fit(X, labels)
@@ -45,7 +45,7 @@ def test_small_pairs_get_narrow_buffers(spy):
     assert widths[0] == 30 and 570 < widths[1] <= widths[-1] < 600
 
 
-@pytest.mark.parametrize(("classes", "working_sets"), [(4, {512}), (14, {256, 512})])
+@pytest.mark.parametrize(("classes", "working_sets"), [(4, {1024}), (14, {256, 1024})])
 def test_only_many_small_pairs_get_programs_of_their_own(classes, working_sets, spy):
     calls, X = spy(batch, "advance"), blobs(3300)[0]
     MODEL.fit(X, np.where(np.arange(3300) < 100, np.arange(3300) % classes, 0))
@@ -74,12 +74,12 @@ def test_rounds_and_checks_skip_rows_that_cannot_move(spy):
 
 @pytest.mark.parametrize("kernel", [jk.RBF(0.5), jk.Periodic(3.0, 9.0)])
 def test_programs_serve_any_size_and_number_of_duals(kernel, compilations):
-    jk.SVMClassifier(kernel).fit(*blobs(300))
+    jk.SVMClassifier(kernel).fit(*blobs(1500))
     assert 0 < len(compilations) <= 5
     compilations.clear()
     for rows in np.geomspace(150, 3000, 8).astype(int):
         jk.SVMClassifier(kernel, 2).fit(*blobs(rows))
-        jk.SVMClassifier(kernel).fit(*blobs(rows, 5))
+        jk.SVMClassifier(kernel).fit(*blobs(rows, 3))
         jk.SVMRegressor(kernel).fit(*wave(rows))
     assert not compilations
 
@@ -87,7 +87,7 @@ def test_programs_serve_any_size_and_number_of_duals(kernel, compilations):
 def test_programs_that_are_compiled_ahead_are_those_that_run(compilations, spy):
     host._uses.cache_clear()
     calls = spy(host.HostMatrix, "_compile")
-    for rows in (600, 700):
+    for rows in (1600, 1700):
         MODEL.fit(*blobs(rows))
     assert len(calls) == 1 and len(compilations) == 4
 
@@ -109,7 +109,7 @@ def test_under_a_mesh_one_program_resumes_until_done(rows, spy, monkeypatch):
     assert len(calls) > 3
 
 
-@pytest.mark.parametrize("rows", [150, 900])
+@pytest.mark.parametrize("rows", [150, 1800])
 def test_the_host_resumes_until_done(rows, spy, monkeypatch):
     (X, labels), model = blobs(rows, 3), jk.SVMClassifier(jk.RBF(0.5), tol=1e-8)
     expected = model.fit(X, labels).dual_objective

@@ -139,11 +139,47 @@ def test_an_earlier_evaluation_is_repeated_for_its_slopes(spy):
     assert len(calls) == 3
 
 
-def test_a_subclass_with_its_own_fit_is_refitted():
-    class Stretched(jk.Ridge):
-        stretch: float = 2.0
+class Doubling:
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(X, 2 * y, sample_weight)
 
-        def fit(self, X, y, sample_weight=None):
-            return jk.Ridge(self.kernel, self.alpha * self.stretch).fit(X, y, sample_weight)
 
-    assert_allclose(jk.cv_loss(Stretched(KERNEL), X, Y), jk.cv_loss(jk.Ridge(KERNEL, 2.0), X, Y))
+@pytest.mark.parametrize("base", [jk.Ridge, jk.SVMRegressor])
+@pytest.mark.parametrize("predict", [jk.cv_predict, jk.loo_predict])
+def test_a_subclass_with_its_own_fit_is_refitted(base, predict):
+    kind = type("Doubled", (Doubling, base), {})
+    expected = predict(base(KERNEL), X[:20], 2 * Y[:20])
+    assert_allclose(predict(kind(KERNEL), X[:20], Y[:20]), expected, atol=5e-3)
+
+
+def test_a_subclass_with_its_own_noise_has_its_slope():
+    class Spreading(jk.GaussianProcess):
+        growth: float = jk.positive(default=1.0)
+
+        def row_noise(self, X):
+            return self.noise * (1 + self.growth * X[:, 0] ** 2)
+
+    model, objective = likelihood(Spreading(KERNEL), Y)
+    slope = objective.evaluate(model, {"growth": model.growth}).slopes()["growth"]
+    assert_allclose(slope, differences(objective, model, "growth", model.growth), 1e-6)
+
+
+@pytest.mark.parametrize("kind", [jk.Ridge, jk.GaussianProcess, jk.SVMRegressor])
+def test_what_is_fixed_needs_no_derivative(kind):
+    class Bent(jk.Kernel):
+        key: jax.Array
+        shape: float = 2.0
+
+        def pair(self, x, z):
+            x, z = (jax.scipy.special.betainc(self.shape, 2, jax.nn.sigmoid(v)) for v in (x, z))
+            return jnp.exp(-5 * jnp.sum((x - z) ** 2))
+
+    result = jk.tune(kind(Bent(jax.random.key(0)) * jk.RBF()), X, Y, fixed=["kernel__k1"])
+    assert result.model.kernel.k1.shape == 2 and result.converged
+
+
+def test_a_loss_that_is_only_evaluated_needs_no_derivative():
+    def halvings(y, prediction):
+        return jax.lax.while_loop(lambda e: e > 0.1, lambda e: e / 2, abs(y - prediction))
+
+    assert 0 < jk.loo_loss(jk.Ridge(KERNEL), X, Y, loss=halvings) <= 0.1

@@ -18,8 +18,8 @@ from jaxkern.kernels import Kernel
 from jaxkern.kernels.base import require_kernel
 from jaxkern.kernels.programs import is_slow
 from jaxkern.linalg.products import Subset, precomputed
-from jaxkern.linalg.programs import Slopes, added
-from jaxkern.models.held_out import Dataset, Linearised
+from jaxkern.linalg.programs import Names, Slopes, added
+from jaxkern.models.held_out import Dataset, Linearised, in_kernel, of_kernel
 from jaxkern.models.interface import Model, Task
 from jaxkern.models.svm.fits import SVMFit
 from jaxkern.params import cast, check_values
@@ -63,7 +63,6 @@ class SupportVectorMachine(Model):
 
     search_rows: ClassVar[float] = 20_000
     has_kinks: ClassVar[bool] = True
-    skips_padding: ClassVar[bool] = True
     _has_many_free: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
@@ -74,6 +73,10 @@ class SupportVectorMachine(Model):
             raise ValueError(f"max_steps must be None, or 0 or more, not {self.max_steps}.")
         if not self.cache_size >= 0:
             raise ValueError(f"cache_size must not be negative, but is {self.cache_size}.")
+
+    @property
+    def skips_padding(self) -> bool:  # type: ignore[override]
+        return self.is_standard
 
     @property
     def family(self) -> Hashable:
@@ -126,6 +129,8 @@ class SupportVectorMachine(Model):
         return on_host(model._expansion(X, y, duals, solution, layout))
 
     def held_out(self, data: Dataset) -> Array:
+        if not self.is_standard:
+            return super().held_out(data)
         (X, y, weight), folds, layout = data.on_device(), data.folds, data.layout
         assert folds is not None
         count, size = self.dual_shape(folds.train.shape[1], layout)
@@ -141,8 +146,10 @@ class SupportVectorMachine(Model):
 
         return lax.map(decide, (folds.train, folds.test))
 
-    def linearised_held_out(self, data: Dataset, starts: Any) -> Linearised:
+    def linearised_held_out(self, data: Dataset, starts: Any) -> Linearised | None:
         """The host solves the folds: from warm starts, on every core, and open to Ctrl-C."""
+        if not self.is_standard:
+            return None
         assert data.folds is not None
         model, X, splits = on_host(self), data.X, data.folds.splits()
         trains = data.folds.train[: len(splits)]
@@ -162,12 +169,11 @@ class SupportVectorMachine(Model):
             is_sound &= is_accurate(fold.found.cancellation.max(), X.dtype)
             row[: len(values)] = values if is_sound else np.nan
 
-        def pull(cotangent: np.ndarray) -> Slopes:
+        def pull(cotangent: np.ndarray, names: Names) -> Slopes:
             def of_fold(at: int) -> Slopes:
                 fold, G = folds[at], cotangent.reshape(decisions.shape)[at]
-                found = fold.pull(G[: len(fold.queries)])
-                of_kernel = {f"kernel__{name}": slope for name, slope in found.kernel.items()}
-                return of_kernel | model._own_slopes(fold.duals, found)
+                found = fold.pull(G[: len(fold.queries)], in_kernel(names))
+                return of_kernel(found.kernel) | model._own_slopes(fold.duals, found)
 
             return added(*map_threads(of_fold, range(len(folds))))
 
