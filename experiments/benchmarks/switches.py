@@ -105,6 +105,9 @@ WARM = {
     ),
 }  # fmt: skip
 FIRST = {
+    "prepared rows: first ridge fit, 1,000 rows": (
+        "kernels.stationary.host_factors", lambda *_: None, lambda: fit(RIDGE, 1000),
+    ),
     "stored small matrix: first ridge fit, 1,000 rows": (
         "linalg.regularised._SLIGHT_BYTES", 0, lambda: fit(RIDGE, 1000),
     ),

@@ -1,6 +1,7 @@
 """The kernel interface, and sums, products and scaling of kernels."""
 
 import abc
+import operator
 from typing import Any, ClassVar
 
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_rows, column_names, in_one_dtype, require_columns
 from jaxkern.kernels import programs
+from jaxkern.kernels.prepared import Prepared
 from jaxkern.params import Range, Tunable, cast, check_values, positive
 from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.dispatch import compiled
@@ -35,7 +37,7 @@ class Kernel(Tunable):
         super().__init_subclass__(**options)
         # A new `pair` must not be bypassed by the matrix form of the kernel that it overrides.
         own = vars(cls)
-        inherited = ["factors", "combine"] if {"pair", "gram"} & set(own) else []
+        inherited = ["factors", "combine", "prepared"] if {"pair", "gram"} & set(own) else []
         inherited += ["gram", "gram_diagonal"] if "pair" in own and "gram" not in own else []
         for name in set(inherited) - set(own):
             setattr(cls, name, vars(Kernel)[name])
@@ -62,6 +64,10 @@ class Kernel(Tunable):
 
     def combine(self, left: Float[Array, "n k"], right: Float[Array, "m k"]) -> Float[Array, "n m"]:
         return self.gram(left, right)
+
+    def prepared(self, Z: np.ndarray) -> Prepared:
+        """The matrix against concrete rows Z, as the host's programs take it."""
+        return Prepared.plain(self, Z)
 
     def _scalar_pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         with jax.default_matmul_precision("highest"):
@@ -201,6 +207,9 @@ class Sum(Kernel):
     def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
         return self.k1.gram_diagonal(X) + self.k2.gram_diagonal(X)
 
+    def prepared(self, Z: np.ndarray) -> Prepared:
+        return _joined(self, Z, operator.add)
+
 
 class Product(Kernel):
     """``k1(x, z) k2(x, z)``, which `k1 * k2` builds."""
@@ -220,6 +229,9 @@ class Product(Kernel):
     def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
         return self.k1.gram_diagonal(X) * self.k2.gram_diagonal(X)
 
+    def prepared(self, Z: np.ndarray) -> Prepared:
+        return _joined(self, Z, operator.mul)
+
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """A constant factor starts where it scales the other one to unit size."""
         ranges = super().ranges(X, y, weight, ard=ard)
@@ -227,3 +239,9 @@ class Product(Kernel):
             if isinstance(factor, Constant):
                 ranges[f"{name}__value"] = Range.around(1 / typical_value(other, X), 1e6)
         return ranges
+
+
+def _joined(kernel: Sum | Product, Z: np.ndarray, operation: Any) -> Prepared:
+    first, second = kernel.k1.prepared(Z), kernel.k2.prepared(Z)
+    is_plain = first.is_plain and second.is_plain
+    return Prepared.plain(kernel, Z) if is_plain else first.joined(second, operation)

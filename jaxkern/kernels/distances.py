@@ -93,6 +93,31 @@ def distance_factors(X: Array, gamma: Float[Array, " d"]) -> tuple[Array, Array]
     return xp.where(is_accurate(left[:, -1].max(), np.float32), left, np.nan), right
 
 
+def host_factors(Z: np.ndarray, gamma: Any) -> tuple[Callable[..., np.ndarray], np.ndarray] | None:
+    """A function for any rows' `_factors` against Z, and Z's own. None if they cannot serve."""
+    if Z.shape[1] <= _FEW_FEATURES:
+        return None
+    centre = Z.mean(0)
+
+    def factors(X: np.ndarray, is_left: bool = True) -> np.ndarray:
+        rows = np.empty((len(X), X.shape[1] + 2), X.dtype)
+        centred = np.subtract(X, centre, out=rows[:, :-2])
+        norms = np.einsum("ij,ij,j->i", centred, centred, gamma)
+        rows[:, -2], rows[:, -1] = (1, norms) if is_left else (norms, 1)
+        if is_left:
+            centred *= -2 * gamma
+        return rows
+
+    right = factors(Z, is_left=False)
+    return (factors, right) if right[:, -2].max() <= reach(Z.dtype) else None
+
+
+def from_factors(left: Array, right: Array) -> Array:
+    """The squared distances. Equal rows get exactly zero, and NaN passes through."""
+    distances = matmul(left, right.T)
+    return jnp.where(distances < 8 * jnp.finfo(left.dtype).eps * left[:, -1:], 0, distances)
+
+
 def _centred(X: Array, Z: Array, weight: Array) -> tuple[Array, Array]:
     """X's rows and squared norms from the centre of Z, so that a common offset costs no digits."""
     X = X - Z.mean(0)[None]

@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.inputs import blocks
+from jaxkern.kernels.prepared import Entries, Prepared
 from jaxkern.params import cast
+from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import is_wide, require_memory, tile_side
 from jaxkern.runtime.precision import as_numpy, on_device
@@ -43,16 +45,26 @@ def shared_blocks(X: np.ndarray, size: int, is_reused: bool) -> list[tuple[slice
     return on_device(found) if is_reused else found
 
 
+def prepare(kernel: Any, Z: np.ndarray, queries: int) -> Prepared:
+    """The kernel against Z. For a single query, preparing Z would be as much work as the rest."""
+    kernel = on_device(kernel)
+    if queries == 1 or not is_on_host():
+        return Prepared.plain(kernel, Z)
+    with np.errstate(all="ignore"):
+        entries, left, right = kernel.prepared(Z)
+    return Prepared(entries, np.errstate(all="ignore")(left), right)
+
+
 def map_tiles(
     function: Callable[[slice, slice, Array, Array], T],
     X: np.ndarray,
-    Z: np.ndarray | None,
+    Z: np.ndarray,
     side: int,
+    is_lower: bool,
 ) -> list[T]:
-    """`function(rows, columns, x, z)` for each tile, or with no Z for the lower ones."""
-    left = shared_blocks(X, side, len(X if Z is None else Z) > side)
-    right = left if Z is None else shared_blocks(Z, side, len(X) > side)
-    pairs = [(x, z) for x in left for z in right if Z is not None or z[0].start <= x[0].start]
+    """`function(rows, columns, x, z)` for each tile, or only for the lower ones."""
+    left, right = shared_blocks(X, side, len(Z) > side), shared_blocks(Z, side, len(X) > side)
+    pairs = [(x, z) for x in left for z in right if not is_lower or z[0].start <= x[0].start]
     return on_cores(lambda pair: function(pair[0][0], pair[1][0], pair[0][1], pair[1][1]), pairs)
 
 
@@ -62,14 +74,15 @@ def each_tile(
     X: np.ndarray,
     Z: np.ndarray | None = None,
 ) -> None:
-    """Call `use(rows, columns, values)` on the tiles that `map_tiles` visits."""
-    side, kernel = side_for(kernel, X, X if Z is None else Z), on_device(kernel)
+    """Call `use(rows, columns, values)` on each tile, or with no Z on the lower ones."""
+    side = side_for(kernel, X, X if Z is None else Z)
+    entries, left, right = prepare(kernel, X if Z is None else Z, len(X))
 
     def visit(rows: slice, columns: slice, x: Array, z: Array) -> None:
-        values = as_numpy(tile(kernel, x, z))
+        values = as_numpy(tile(entries, x, z))
         use(rows, columns, values[: rows.stop - rows.start, : columns.stop - columns.start])
 
-    map_tiles(visit, X, Z, side)
+    map_tiles(visit, left(X), right, side, is_lower=Z is None)
 
 
 def gram(kernel: Any, X: np.ndarray, Z: np.ndarray | None = None) -> np.ndarray:
@@ -99,8 +112,8 @@ def by_rows(function: Callable[..., Array], kernel: Any, X: np.ndarray) -> np.nd
 
 
 @compiled
-def tile(kernel: Any, X: Array, Z: Array) -> Array:
-    return cast(kernel, X.dtype).gram(X, Z)
+def tile(entries: Entries, left: Array, right: Array) -> Array:
+    return entries(left, right)
 
 
 @compiled

@@ -12,10 +12,13 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Kernel, scalar
 from jaxkern.kernels.distances import (
     distance_factors,
+    from_factors,
+    host_factors,
     per_feature,
     squared_distances,
     typical_gamma,
 )
+from jaxkern.kernels.prepared import Prepared, entries_of
 from jaxkern.params import Range, positive
 from jaxkern.runtime.precision import Numbers, matmul
 
@@ -52,9 +55,19 @@ class Stationary(Kernel):
             return self.gram(left, right)
         return self.profile(jnp.maximum(matmul(left, right.T), 0))
 
+    def prepared(self, Z: np.ndarray) -> Prepared:
+        factors = None if self.has_kink else host_factors(Z, self._gammas(Z))  # type: ignore[arg-type]
+        if factors is None:
+            return super().prepared(Z)
+        return Prepared(entries_of(_of_factors, self), *factors)
+
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         gamma = typical_gamma(X, centred=True, ard=ard or np.ndim(self.gamma) > 0)
         return {"gamma": Range.around(gamma, 1e6)}
+
+
+def _of_factors(kernel: Stationary, left: Array, right: Array) -> Array:
+    return kernel.profile(from_factors(left, right))
 
 
 class RBF(Stationary):

@@ -128,6 +128,8 @@ def solve_lower(L: np.ndarray, B: np.ndarray, transposed: bool) -> np.ndarray:
 
 def lower_times(L: np.ndarray, B: np.ndarray) -> np.ndarray:
     """``L B``, for a triangular L."""
+    if B.flags.f_contiguous:
+        return _routine("trmm", L.dtype)(1, L.T, B, trans_a=True)  # type: ignore[no-any-return]
     return _routine("trmm", L.dtype)(1, L.T, B.T, side=True).T
 
 

@@ -13,6 +13,8 @@ from jaxtyping import Bool, Float
 
 from jaxkern.inputs import blocks, pad_rows
 from jaxkern.kernels import Kernel
+from jaxkern.kernels.prepared import Entries
+from jaxkern.kernels.programs import prepare
 from jaxkern.linalg.cholesky import whitener
 from jaxkern.linalg.dense import (
     assembled,
@@ -24,7 +26,6 @@ from jaxkern.linalg.dense import (
 from jaxkern.linalg.devices import HOST_BLOCKS, device_count, sum_blocks
 from jaxkern.linalg.products import gram_diagonal
 from jaxkern.linalg.regularised import unit_of
-from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host, program, staged, working_size, xp
 from jaxkern.runtime.hardware import stream_rows
 from jaxkern.runtime.precision import Array, Numbers, is_tracing, namespace, without_derivatives
@@ -74,17 +75,18 @@ class Basis(NamedTuple):
 
 def _shifted(kernel: Kernel, centers: Array, used: Array, shift: Array, X: Array) -> Array:
     if not is_on_host():
-        return _shifted_block(kernel, centers, used, shift, X)
+        return kernel.gram(centers, X) * used[:, None] - shift[:, None]
+    entries, left, right = prepare(kernel, centers, len(X))
     parts = [
-        _shifted_block(kernel, centers, used, shift, rows)[:, : cut.stop - cut.start]
+        _shifted_block(entries, left(rows), right, used, shift)[: cut.stop - cut.start]
         for cut, rows in blocks(X, HOST_BLOCKS * stream_rows())
     ]
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+    return (parts[0] if len(parts) == 1 else np.vstack(parts)).T
 
 
 @program
-def _shifted_block(kernel: Kernel, centers: Array, used: Array, shift: Array, X: Array) -> Array:
-    return cast(kernel, X.dtype).gram(centers, X) * used[:, None] - shift[:, None]
+def _shifted_block(entries: Entries, left: Array, right: Array, used: Array, shift: Array) -> Array:
+    return entries(left, right) * used[None] - shift[None]
 
 
 @staged

@@ -95,6 +95,9 @@ class View(NamedTuple):
 
     @classmethod
     def exact(cls, kernel: Kernel, X: Float[Array, "n d"]) -> "View":
+        if is_on_host():
+            entries, left, right = kernel_programs.prepare(kernel, X, len(X))
+            return cls(entries, left(X), right)
         return cls(kernel.gram, X, X)
 
     @classmethod

@@ -14,7 +14,16 @@ from jaxtyping import Array, Float
 
 from jaxkern.inputs import blocks, pad_rows
 from jaxkern.kernels import Kernel
-from jaxkern.kernels.programs import map_tiles, on_cores, shared_blocks, side_for, tile
+from jaxkern.kernels.prepared import Entries
+from jaxkern.kernels.programs import (
+    is_slow,
+    map_tiles,
+    on_cores,
+    prepare,
+    shared_blocks,
+    side_for,
+    tile,
+)
 from jaxkern.params import cast, hyperparameters, replace
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import is_wide, product_shape, tile_side
@@ -39,16 +48,17 @@ def times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t
 
 def kernel_product(kernel: Kernel, X: np.ndarray, Z: np.ndarray, V: np.ndarray) -> np.ndarray:
     """``kernel(X, Z) @ V``, for a matrix V."""
-    height, width = product_shape(len(X), len(Z))
+    height, width = product_shape(len(X), len(Z), is_slow(kernel, X))
     product = _product
     if V.shape[1] > 1 and height > 128 and len(X) * len(Z) <= _FEW_VALUES:
         height, width, product = 512, 512, _tile_product
-    kernel = on_device(kernel)
-    pairs = zip(shared_blocks(Z, width, len(X) > height), blocks(V, width, 0), strict=True)
+    entries, left, right = prepare(kernel, Z, len(X))
+    pairs = zip(shared_blocks(right, width, len(X) > height), blocks(V, width, 0), strict=True)
     terms = [(z, v) for (_, z), (_, v) in pairs]
 
-    def of_rows(block: tuple[slice, Array]) -> np.ndarray:
-        parts = [product(kernel, block[1], *term) for term in terms]
+    def of_rows(block: tuple[slice, np.ndarray]) -> np.ndarray:
+        rows = left(block[1])
+        parts = [product(entries, rows, *term) for term in terms]
         return functools.reduce(np.add, map(as_numpy, parts))
 
     return np.concatenate(on_cores(of_rows, blocks(X, height)))[: len(X)]
@@ -134,7 +144,7 @@ def _over_tiles(
     def of_tile(rows: slice, columns: slice, x: Array, z: Array) -> Slopes:
         return jax.tree.map(as_numpy, _pullback(kernel, names, x, z, cotangent(rows, columns)))
 
-    return added(*map_tiles(of_tile, X, Z, side))
+    return added(*map_tiles(of_tile, X, X if Z is None else Z, side, is_lower=Z is None))
 
 
 def row_pullback(
@@ -172,17 +182,16 @@ def _lower_triangle(side: int) -> np.ndarray:
 
 
 @compiled
-def _product(kernel: Kernel, X: Array, Z: Array, V: Array) -> Array:
-    kernel = cast(kernel, X.dtype)
+def _product(entries: Entries, X: Array, Z: Array, V: Array) -> Array:
     if len(X) <= 512 or is_wide(X.shape[1] + V.shape[1]):
-        return times(kernel.gram(X, Z), V)
+        return times(entries(X, Z), V)
     parts = X.reshape(-1, 128, X.shape[1])  # Whose kernel values stay in cache.
-    return jax.lax.map(lambda rows: times(kernel.gram(rows, Z), V), parts).reshape(len(X), -1)
+    return jax.lax.map(lambda rows: times(entries(rows, Z), V), parts).reshape(len(X), -1)
 
 
-def _tile_product(kernel: Kernel, X: Array, Z: Array, V: Array) -> Array:
+def _tile_product(entries: Entries, X: Array, Z: Array, V: Array) -> Array:
     """As `_product`, from the tile's program and one that is trivial to compile."""
-    return _times(tile(kernel, X, Z), V)
+    return _times(tile(entries, X, Z), V)
 
 
 _times = compiled(times)

@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
+from jaxkern.kernels.programs import is_slow
 from jaxkern.params import cast
 from jaxkern.qp.derivative import differentiable
 from jaxkern.qp.host import HostMatrix
@@ -162,9 +163,12 @@ def _cpu_jobs(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) ->
         yield _Report(numbers, Solution.of(matrix, own, state), state.gap.max())
 
     jobs: list[_Job] = []
-    for numbers in _size_classes(duals.size, settings.per_fit):
+    blocks_for = functools.partial(
+        host_dual_blocks, duals=settings.per_fit, is_slow=is_slow(kernel, X)
+    )
+    for numbers in _size_classes(duals.size, blocks_for):
         sizes = duals.size[numbers]
-        blocks = host_dual_blocks(int(sizes[0]), settings.per_fit)
+        blocks = blocks_for(int(sizes[0]))
         matrix = HostMatrix(kernel, X, blocks, longest=sizes[0])
         jobs += [functools.partial(solve, matrix, numbers[part]) for part in _groups(sizes, blocks)]
     return jobs
@@ -179,12 +183,11 @@ def _on_used_rows(X: np.ndarray, duals: Dual) -> tuple[np.ndarray, Dual]:
     return X[is_used], duals._replace(rows=is_used.cumsum(dtype=np.int32)[duals.rows] - 1)
 
 
-def _size_classes(sizes: np.ndarray, per_fit: int) -> list[np.ndarray]:
+def _size_classes(sizes: np.ndarray, blocks_for: Callable[[int], DualBlocks]) -> list[np.ndarray]:
     """The duals' numbers, the largest first. A few small ones use the large ones' programs."""
     numbers = np.argsort(-sizes, kind="stable")
-    smallest = host_dual_blocks(1, per_fit)
     first_small = bisect.bisect_left(
-        sizes[numbers], True, key=lambda size: host_dual_blocks(int(size), per_fit) == smallest
+        sizes[numbers], True, key=lambda size: blocks_for(int(size)) == blocks_for(1)
     )
     is_mixed = 0 < first_small < len(sizes) - _WORTH_A_PROGRAM
     return np.split(numbers, [first_small]) if is_mixed else [numbers]

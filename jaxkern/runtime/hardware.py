@@ -82,7 +82,7 @@ def tile_side(rows: int, is_cheap: bool) -> int:
     return _SMALL_TILE if rows <= _SMALL_TILE else 256 if rows <= 256 and not is_cheap else 512
 
 
-def product_shape(rows: int, columns: int) -> tuple[int, int]:
+def product_shape(rows: int, columns: int, is_slow: bool) -> tuple[int, int]:
     """The block in which the host asks for a kernel product.
 
     Few rows take more columns. A long product takes large blocks that divide its columns evenly.
@@ -90,6 +90,8 @@ def product_shape(rows: int, columns: int) -> tuple[int, int]:
     if rows >= 2048 and rows * columns > _LONG_PRODUCT:
         return 1024, round_up(math.ceil(columns / math.ceil(columns / 2048)), 128)
     height = 1 if rows == 1 else tile_side(rows, False)
+    if height == 512 and rows <= 4096 and not is_slow:
+        return 512, 512  # Padding costs less than a program for each number of columns would.
     return height, min(2048 if height <= 128 else 512, max(128, 1 << (columns - 1).bit_length()))
 
 
@@ -130,13 +132,13 @@ def dual_blocks(rows: int, large: bool = False) -> DualBlocks:
     return DualBlocks(round_up(rows, long_side), working_set, long_side, short_side)
 
 
-def host_dual_blocks(rows: int, duals: int) -> DualBlocks:
+def host_dual_blocks(rows: int, duals: int, is_slow: bool) -> DualBlocks:
     """The same for a direct call on a CPU, where the duals of a fit share the `rows` of a buffer.
 
-    Each round has a fixed cost on the host. Many small duals share it, and others take few, large
-    rounds. Each class is compiled apart, so there are only these two.
+    Each round has a fixed cost on the host. Many small duals share it, and slow kernel values
+    outweigh it. Others take few, large rounds. Each class is compiled apart, so there are two.
     """
-    if duals > _FEW_DUALS and rows <= 3072:
+    if (duals > _FEW_DUALS or is_slow) and rows <= 3072:
         return DualBlocks(32768, 256, 256, 64)
     return DualBlocks(max(32768, 1 << (rows - 1).bit_length()), 1024, 1024, 128)
 

@@ -57,7 +57,12 @@ def test_released_formats_still_open_and_save_again(fixture, path):
         else:
             # A saved model is fitted anew, and an SVM's fit is defined only to its `tol`.
             atol = getattr(saved[name], "tol", 1e-4) if name.endswith(" model") else 1e-4
-            assert_allclose(found, expected[name], 1e-4, atol, err_msg=name)
+            # So a row that lies on a one-class model's boundary may fall on either side.
+            is_decided = ...
+            if name == "one class model":
+                is_decided = np.abs(saved[name].fit(X).decision_function(X)) > atol
+                assert is_decided.sum() > 5
+            assert_allclose(found[is_decided], expected[name][is_decided], 1e-4, atol, err_msg=name)
     if "search" in saved:
         assert saved["search"].cv_results_["param_svc__class_weight"].mask.any()
         assert clone(saved["GaussianProcessRegressor"]).get_params()["ard"] is False
