@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn import decomposition, svm
 
 import jaxkern as jk
+from jaxkern.kernels import programs as kernel_programs
 from jaxkern.kernels.distances import squared_distances
 from jaxkern.linalg import iterative, preconditioner, programs, subspace
 from jaxkern.linalg.panels import Panels
@@ -157,3 +158,13 @@ def test_direct_queries_go_in_bounded_chunks(spy):
     fitted, calls = jk.GaussianProcess(jk.RBF()).fit(*wave(40)), spy(posterior, "_variance")
     assert len(fitted.variance(wave(50_000)[0])) == 50_000
     assert max(len(call.X) for call in calls) <= 8192
+
+
+@pytest.mark.parametrize(("far", "is_prepared"), [(0, True), (1e4, False)])
+@pytest.mark.parametrize("kernel", [jk.RBF(0.3), 2 * jk.Matern(gamma=[0.1] * 5) + jk.Linear()])
+def test_tiles_take_prepared_rows_only_within_reach(kernel, far, is_prepared, spy, x64):
+    calls, X = spy(kernel_programs, "tile"), wave(40, 5)[0] + 1e3
+    X[0, 0] += far
+    by_pairs = jax.vmap(lambda x: jax.vmap(lambda z: kernel.pair(x, z))(X))(X)
+    assert_allclose(kernel(X), by_pairs, 1e-11, 1e-13)
+    assert [call.left.shape[1] > 5 for call in calls] == [is_prepared]

@@ -51,7 +51,8 @@ def prepare(kernel: Any, Z: np.ndarray, queries: int) -> Prepared:
     if queries == 1 or not is_on_host():
         return Prepared.plain(kernel, Z)
     with np.errstate(all="ignore"):
-        entries, left, right = kernel.prepared(Z)
+        # In one layout, since NumPy's sums round differently in another.
+        entries, left, right = kernel.prepared(np.ascontiguousarray(Z))
     return Prepared(entries, np.errstate(all="ignore")(left), right)
 
 

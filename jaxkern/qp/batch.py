@@ -144,7 +144,7 @@ def solve_on_host(
 
 def _cpu_jobs(kernel: Kernel, X: np.ndarray, duals: Dual, settings: Settings) -> list[_Job]:
     """Jobs for groups of duals of similar size, each of which NumPy treats as one array."""
-    X, duals = _on_used_rows(X, duals)
+    X, duals = _on_used_rows(np.ascontiguousarray(X), duals)
 
     def solve(
         matrix: Matrix, numbers: np.ndarray, tol: Numbers, allowed: Effort
