@@ -12,7 +12,7 @@ from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import is_wide, require_memory, tile_side
-from jaxkern.runtime.precision import as_numpy, on_device
+from jaxkern.runtime.precision import aligned, as_numpy, on_device
 from jaxkern.runtime.threads import map_threads
 
 S = TypeVar("S")
@@ -91,7 +91,7 @@ def gram(kernel: Any, X: np.ndarray, Z: np.ndarray | None = None) -> np.ndarray:
     shape = len(X), len(X if Z is None else Z)
     needed = shape[0] * shape[1] * X.itemsize
     require_memory(needed, f"A kernel matrix of shape {shape}", "Use fewer rows.")
-    matrix = np.empty(shape, X.dtype)
+    matrix = aligned(shape, X.dtype)
 
     def store(rows: slice, columns: slice, values: np.ndarray) -> None:
         matrix[rows, columns] = values

@@ -20,7 +20,7 @@ from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host, staged, xp
 from jaxkern.runtime.hardware import block_rows, stream_rows, tiling
 from jaxkern.runtime.lean import put, take
-from jaxkern.runtime.precision import Array, Numbers, matmul, without_derivatives
+from jaxkern.runtime.precision import Array, Numbers, matmul, on_device, without_derivatives
 
 
 def gram(kernel: Kernel, X: Numbers, Z: Numbers) -> Numbers:
@@ -52,7 +52,7 @@ def store(kernel: Kernel, X: Numbers) -> Stored:
 
 def precomputed(kernel: Kernel, X: Numbers) -> Precomputed:
     """The matrix on X as a kernel, without derivatives. The rows must be a size class."""
-    return Precomputed(_whole(kernel, X))
+    return Precomputed(on_device(_whole(kernel, X)))
 
 
 @staged

@@ -27,7 +27,7 @@ from jaxkern.kernels.programs import (
 from jaxkern.params import cast, hyperparameters, replace
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import is_wide, product_shape, tile_side
-from jaxkern.runtime.precision import Numbers, as_numpy, matmul, on_device
+from jaxkern.runtime.precision import Numbers, aligned, as_numpy, matmul, on_device
 
 Names: TypeAlias = tuple[str, ...]
 """The hyperparameters to differentiate. A fixed one need have no derivative."""
@@ -95,7 +95,8 @@ def pullback(kernel: Kernel, names: Names, X: np.ndarray, W: np.ndarray) -> Slop
     side = side_for(kernel, X)
 
     def cotangent(rows: slice, columns: slice) -> np.ndarray:
-        block, padded = W[rows, columns], _aligned_zeros(side, X.dtype)
+        block, padded = W[rows, columns], aligned((side, side), X.dtype)
+        padded.fill(0)
         own = padded[: len(block), : block.shape[1]]
         # An entry below the diagonal stands for its mirror image too.
         if rows == columns:
@@ -166,14 +167,6 @@ def added(*parts: Slopes) -> Slopes:
     for part in parts:
         total |= {name: total.get(name, 0) + slope for name, slope in part.items()}
     return total
-
-
-def _aligned_zeros(side: int, dtype: np.dtype) -> np.ndarray:
-    """A square that starts on a cache line, which XLA reads without a copy."""
-    size = side * side * dtype.itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(side, side)
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
@@ -23,13 +22,11 @@ from jaxkern.qp.smo import Block
 from jaxkern.qp.stacks import Selection
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import DualBlocks
-from jaxkern.runtime.precision import Numbers, as_numpy, on_device
+from jaxkern.runtime.precision import Numbers, aligned, as_numpy, on_device
 from jaxkern.runtime.threads import map_threads
 
 # The smallest table has room for so many rows or numbers. Only the part in use takes memory.
 _TABLE_ROWS, _TABLE_ENTRIES = 2**15, 2**21
-# XLA reads an array in place if it starts at a multiple of this many bytes, and else copies it.
-_ALIGNMENT = 64
 
 
 class HostMatrix(Matrix):
@@ -85,7 +82,7 @@ class HostMatrix(Matrix):
         (room, _, height, width), (count, length) = self.blocks, rows.order.shape
         down, across = -(-length // height), -(-weights.shape[1] // width)
         dual, tile = np.nonzero(np.arange(0, length, height) < rows.size[:, None])
-        tasks = _aligned((room // height, 3), np.int32)
+        tasks = aligned((room // height, 3), np.int32)
         tasks[: len(dual), 0] = dual * down + tile
         tasks[: len(dual), 1] = start = dual * across
         tasks[: len(dual), 2] = start - (-columns.size[dual] // width)
@@ -102,7 +99,7 @@ class HostMatrix(Matrix):
         self, programs: "_Programs", rows: np.ndarray, block: Block
     ) -> tuple[np.ndarray, np.ndarray]:
         (room, size, *_), (count, length) = self.blocks, rows.shape
-        blocks = _aligned((room // size, 3 * size + 3), programs.dtype)
+        blocks = aligned((room // size, 3 * size + 3), programs.dtype)
         blocks[:count] = 0
         for target, part in zip(Block.in_row(blocks[:count]), block, strict=True):
             (target[:, :length] if part.ndim == 2 else target)[:] = part
@@ -176,22 +173,17 @@ def _program(work: Callable[..., Array], static: Any, is_factored: bool) -> Call
     return compiled(run)
 
 
-def _aligned(shape: tuple[int, int], dtype: Any) -> np.ndarray:
-    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-
-
 def _table(rows: np.ndarray, dtype: Any) -> np.ndarray:
     least = min(_TABLE_ROWS, _TABLE_ENTRIES // rows.shape[1])
     room = least if len(rows) <= least else 1 << (len(rows) - 1).bit_length()
-    table = _aligned((room, rows.shape[1]), dtype)
+    table = aligned((room, rows.shape[1]), dtype)
     table[: len(rows)] = rows
     return table
 
 
 def _tiled(stack: np.ndarray, fill: Numbers, size: int, room: int, dtype: Any) -> np.ndarray:
     """A buffer of tiles that starts with each row of the stack, padded to whole tiles."""
-    (count, length), buffer = stack.shape, _aligned((room // size, size), dtype)
+    (count, length), buffer = stack.shape, aligned((room // size, size), dtype)
     used = buffer[: count * -(-length // size)].reshape(count, -1)
     used[:, :length] = stack
     used[:, length:] = fill

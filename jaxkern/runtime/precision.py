@@ -1,6 +1,7 @@
 """Whether values are traced or concrete, and how they move between the host and the device."""
 
 import functools
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
@@ -69,6 +70,12 @@ def on_device(tree: T) -> T:
         ),
         tree,
     )
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An empty array that starts on a cache line. XLA reads it in place, and would copy another."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def without_derivatives(tree: T) -> T:
