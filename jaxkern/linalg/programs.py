@@ -65,13 +65,9 @@ def kernel_product(kernel: Kernel, X: np.ndarray, Z: np.ndarray, V: np.ndarray) 
 
 
 def symmetric_product(
-    entries: Callable[[Array, Array], Array], left: np.ndarray, right: np.ndarray, V: np.ndarray
+    entries: Entries, left: np.ndarray, right: np.ndarray, V: np.ndarray
 ) -> np.ndarray:
-    """``entries(left, right) @ V`` for a symmetric matrix, from half of it.
-
-    Args:
-        entries: A kernel's bound method.
-    """
+    """``entries(left, right) @ V`` for a symmetric matrix, from half of it."""
     side, entries = tile_side(len(V), True), on_device(entries)
     x, z = ([part for _, part in blocks(rows, side)] for rows in (left, right))
     v = [part for _, part in blocks(V, side, 0)]
@@ -197,7 +193,7 @@ def _outer(left: Array, right: Array) -> Array:
 
 @compiled
 def _both_products(
-    entries: Callable[[Array, Array], Array], X: Array, Z: Array, of_Z: Array, of_X: Array
+    entries: Entries, X: Array, Z: Array, of_Z: Array, of_X: Array
 ) -> tuple[Array, Array]:
     K = entries(X, Z)
     if of_X.shape[1] == 1:

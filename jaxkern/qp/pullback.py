@@ -37,28 +37,33 @@ class DualSlopes(NamedTuple):
 
 
 class SolvedDuals(NamedTuple):
-    """A stack of concrete duals on the rows of X, with rows on which to decide."""
+    """A stack of concrete duals on the `train` rows of X, which decide on its `test` rows.
+
+    It copies no rows, since a search holds one for each fold of each trial.
+    """
 
     kernel: Kernel
     X: np.ndarray
     duals: Dual
     found: Solution
-    queries: np.ndarray
+    train: np.ndarray
+    test: np.ndarray
 
     def decision(self) -> np.ndarray:
         """A column for each dual."""
         rows, places = self._rows_of(self.found.a != 0)
         coef = _by_row(self.found.a, places, len(rows))
-        return kernel_product(self.kernel, self.queries, self.X[rows], coef) + self.found.intercept
+        centers = self.X[self.train[rows]]
+        return kernel_product(self.kernel, self.X[self.test], centers, coef) + self.found.intercept
 
     def pull(self, G: np.ndarray, names: Names) -> DualSlopes:
         a = self.found.a
         is_free = np.asarray(self.duals.is_free(a))
         anchors = self._anchors(is_free)
         rows, places = self._rows_of((a != 0) | anchors)
-        centers = self.X[rows]
+        centers, queries = self.X[self.train[rows]], self.X[self.test]
         matrix = _Matrix.of(self.kernel, centers)
-        pulled = kernel_product(self.kernel, centers, self.queries, G)
+        pulled = kernel_product(self.kernel, centers, queries, G)
 
         V, beta, totals = np.zeros_like(pulled), np.zeros(len(a)), G.sum(0)
         for number, has_free in enumerate(is_free.any(1)):
@@ -78,7 +83,7 @@ class SolvedDuals(NamedTuple):
         if len(moving) and bounded.any():
             pushed = kernel_product(self.kernel, centers[moving], centers, bounded)
             log_box -= (V[moving] * pushed).sum()
-        rows, left = np.vstack([self.queries, centers[moving]]), np.vstack([G, -V[moving]])
+        rows, left = np.vstack([queries, centers[moving]]), np.vstack([G, -V[moving]])
         return DualSlopes(
             kernel=low_rank_pullback(self.kernel, names, rows, centers, left, coef),
             log_box=log_box,
@@ -97,8 +102,8 @@ class SolvedDuals(NamedTuple):
         return anchors
 
     def _rows_of(self, variables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of X behind a mask of variables, and each variable's place among them."""
-        is_used = np.zeros(len(self.X), bool)
+        """The training rows behind a mask of variables, and each variable's place among them."""
+        is_used = np.zeros(len(self.train), bool)
         is_used[self.duals.rows[variables]] = True
         is_used[0] |= not is_used.any()
         return np.flatnonzero(is_used), (is_used.cumsum() - 1)[self.duals.rows]

@@ -155,24 +155,22 @@ class SupportVectorMachine(Model):
         trains = data.folds.train[: len(splits)]
         stacks, solutions = model._solve_folds(data, trains, starts)
         folds = [
-            SolvedDuals(model.kernel, X[real_rows(train, len(X))[0]], duals, found, X[test])
-            for train, (_, test), duals, found in zip(
-                trains, splits, stacks, solutions, strict=True
+            SolvedDuals(model.kernel, X, duals, found, real_rows(train, len(X))[0], test)
+            for duals, found, train, (_, test) in zip(
+                stacks, solutions, trains, splits, strict=True
             )
         ]
         count = len(stacks[0].rows)
         decisions = np.zeros((*data.folds.test.shape, count), X.dtype)
-        for row, fold, values in zip(
-            decisions, folds, map_threads(SolvedDuals.decision, folds), strict=False
-        ):
-            is_sound = model._is_finished(fold.found.info).all()
-            is_sound &= is_accurate(fold.found.cancellation.max(), X.dtype)
-            row[: len(values)] = values if is_sound else np.nan
+        for at, values in enumerate(map_threads(SolvedDuals.decision, folds)):
+            is_sound = model._is_finished(solutions[at].info).all()
+            is_sound &= is_accurate(solutions[at].cancellation.max(), X.dtype)
+            decisions[at, : len(values)] = values if is_sound else np.nan
 
         def pull(cotangent: np.ndarray, names: Names) -> Slopes:
             def of_fold(at: int) -> Slopes:
                 fold, G = folds[at], cotangent.reshape(decisions.shape)[at]
-                found = fold.pull(G[: len(fold.queries)], in_kernel(names))
+                found = fold.pull(G[: len(fold.test)], in_kernel(names))
                 return of_kernel(found.kernel) | model._own_slopes(fold.duals, found)
 
             return added(*map_threads(of_fold, range(len(folds))))
