@@ -30,7 +30,7 @@ def _ours(name, **options):
     return estimators.GradientSearchCV(_pipeline(machine), GRIDS[name], cv=5, **options)
 
 
-def _race(name, split):
+def _compare(name, split):
     """Seconds and test error, for the grid on the peer that fits faster at C=10, and for ours."""
     X, y, X_test, y_test = split
     scaled = split.standardised()[:2]
@@ -44,7 +44,9 @@ def _race(name, split):
 def digits(library):
     X, y = load_digits(return_X_y=True)
     parts = [train_test_split(X, y, stratify=y, random_state=seed) for seed in range(10)]
-    grid, ours, *errors = np.mean([_race("SVC", Split(*p[::2], *p[1::2])) for p in parts], axis=0)
+    grid, ours, *errors = np.mean(
+        [_compare("SVC", Split(*p[::2], *p[1::2])) for p in parts], axis=0
+    )
     first, _ = fresh(_ours("SVC").fit, *parts[0][::2])
     table = Table("grid s", "ours s", "×", "first call s", "grid accuracy %", "our accuracy %")
     table.add(grid, ours, grid / ours, first, *(f"{100 - 100 * error:.2f}" for error in errors))
@@ -55,7 +57,7 @@ def sets(library, name, most, seeds=1):
     table = Table("set", "rows", "grid s", "ours s", "×", "grid error", "our error")
     by_seed = (library.splits(classes=name == "SVC", most=most, seed=seed) for seed in range(seeds))
     for splits in zip(*by_seed, strict=True):
-        grid, ours, *errors = np.mean([_race(name, split) for _, split in splits], axis=0)
+        grid, ours, *errors = np.mean([_compare(name, split) for _, split in splits], axis=0)
         key, rows = splits[0][0], len(splits[0][1].y)
         table.add(key, rows, grid, ours, grid / ours if rows >= 4000 else None, *errors)
     table.add_means()
