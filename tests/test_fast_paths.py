@@ -128,7 +128,8 @@ def test_svm_folds_store_what_fits_in_the_cache(cache_size, matrices, spy):
     assert len(calls) == matrices
 
 
-def test_many_classes_are_predicted_one_at_a_time(spy):
+def test_many_classes_are_predicted_one_at_a_time(spy, monkeypatch):
+    monkeypatch.setattr(svm_fits, "_MANY_CLASSES", 12)
     calls, (X, labels) = spy(svm_fits, "kernel_sum"), blobs(450, 13, spread=0.3)
     fitted = jk.SVMClassifier(jk.RBF(0.5), tol=1e-8).fit(X[:130], labels[:130])
     peer = svm.SVC(gamma=0.5, tol=1e-8, decision_function_shape="ovo").fit(X[:130], labels[:130])

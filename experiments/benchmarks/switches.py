@@ -93,8 +93,8 @@ WARM = {
     "Lanczos: PCA, 2,000 rows": (
         "linalg.eigen.is_iterative", never, lambda: fit(jk.PCA(KERNEL, 5), 2000),
     ),
-    "one class at a time: predict 50 classes": (
-        "models.svm.fits._MANY_CLASSES", NEVER, lambda: classify(50, 3000, 20),
+    "one class at a time: predict 100 classes": (
+        "models.svm.fits._MANY_CLASSES", NEVER, lambda: classify(100, 3000, 20),
     ),
     "stored wide matrix: SVM, 3,000 × 800": (
         "models.svm.base.is_slow", never,

@@ -48,9 +48,11 @@ def times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t
 
 def kernel_product(kernel: Kernel, X: np.ndarray, Z: np.ndarray, V: np.ndarray) -> np.ndarray:
     """``kernel(X, Z) @ V``, for a matrix V."""
-    height, width = product_shape(len(X), len(Z), is_slow(kernel, X))
+    # Many targets on few centres, such as one class's, would multiply mostly padding.
+    is_thin = V.shape[1] > 1 and len(Z) <= 128
+    height, width = product_shape(len(X), len(Z), is_thin or is_slow(kernel, X))
     product = _product
-    if V.shape[1] > 1 and height > 128 and len(X) * len(Z) <= _FEW_VALUES:
+    if V.shape[1] > 1 and not is_thin and height > 128 and len(X) * len(Z) <= _FEW_VALUES:
         height, width, product = 512, 512, _tile_product
     entries, left, right = prepare(kernel, Z, len(X))
     pairs = zip(shared_blocks(right, width, len(X) > height), blocks(V, width, 0), strict=True)

@@ -17,7 +17,7 @@ from jaxkern.runtime.hardware import round_up
 from jaxkern.runtime.precision import Numbers, is_traced, is_tracing, namespace, on_host
 from jaxkern.status import is_accurate, unless_failed
 
-_MANY_CLASSES = 12
+_MANY_CLASSES = 60
 
 
 class SVMFit(Expansion):
