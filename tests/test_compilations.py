@@ -32,7 +32,7 @@ FITS = {
     "ridge search in folds": (predicted(e.GradientSearchCV(RIDGE, cv=3)), 10),
     "process search": (predicted(e.GaussianProcessRegressor(jk.RBF())), 7),
     "KernelRidgeCV": (predicted(e.KernelRidgeCV()), 14),
-    "SVC search": (classified(e.GradientSearchCV(e.SVC())), 15),
+    "SVC search": (classified(e.GradientSearchCV(e.SVC())), 17),
 }
 
 

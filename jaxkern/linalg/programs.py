@@ -36,6 +36,7 @@ Slopes: TypeAlias = dict[str, np.ndarray]
 
 # A product of so few kernel values gains less from a program of its own than that takes to compile.
 _FEW_VALUES = 2**21
+_MANY_TARGETS = 50
 
 
 def times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t"]:
@@ -49,7 +50,7 @@ def times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t
 def kernel_product(kernel: Kernel, X: np.ndarray, Z: np.ndarray, V: np.ndarray) -> np.ndarray:
     """``kernel(X, Z) @ V``, for a matrix V."""
     # Many targets on few centres, such as one class's, would multiply mostly padding.
-    is_thin = V.shape[1] > 1 and len(Z) <= 128
+    is_thin = V.shape[1] >= _MANY_TARGETS and len(Z) <= 128
     height, width = product_shape(len(X), len(Z), is_thin or is_slow(kernel, X))
     product = _product
     if V.shape[1] > 1 and not is_thin and height > 128 and len(X) * len(Z) <= _FEW_VALUES:
