@@ -76,12 +76,16 @@ def _with_unit_amplitude(state: State) -> State:
 _PROCESS = _own({"fitted_": "fit", "_mean": "y_mean", "_scale": "y_scale"}, _with_unit_amplitude)
 
 
+def _with_bare_fit(state: State) -> State:
+    """Without the fit's kernel and centres, which unpacking takes from the rest of the state."""
+    if "fit" not in state:
+        return state
+    return state | {"fit": dataclasses.replace(state["fit"], kernel=None, centers=None)}
+
+
 def _pack_process(process: Any) -> State:
     """The fit's kernel is a translation of `kernel_`, and so is not stored."""
-    state = _PROCESS.pack(process)
-    if "fit" in state:
-        state["fit"] = dataclasses.replace(state["fit"], kernel=None, centers=None)
-    return state
+    return _with_bare_fit(_PROCESS.pack(process))
 
 
 def _unpack_process(kind: type, state: State) -> Any:
@@ -116,10 +120,7 @@ def _holding(schema: Schema) -> Schema:
 
 def _pack_machine(machine: Any) -> State:
     """The fit's kernel and centres are stored beside it, where they may be sparse."""
-    state = _SVM.pack(machine)
-    if "fit" in state:
-        state["fit"] = dataclasses.replace(state["fit"], kernel=None, centers=None)
-    return state
+    return _with_bare_fit(_SVM.pack(machine))
 
 
 def _unpack_machine(kind: type, state: State) -> Any:

@@ -24,7 +24,8 @@ class Panels(NamedTuple):
     @classmethod
     def of(cls, kernel: Kernel, X: np.ndarray, dtype: Any, scale: float = 1) -> "Panels":
         """Of ``scale kernel(X)``."""
-        width, starts = side_for(kernel, X), range(0, len(X), side_for(kernel, X))
+        width = side_for(kernel, X)
+        starts = range(0, len(X), width)
         panels = [np.empty((len(X) - at, min(width, len(X) - at)), dtype) for at in starts]
 
         def store(rows: slice, columns: slice, values: np.ndarray) -> None:

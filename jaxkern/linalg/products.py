@@ -67,7 +67,7 @@ def kernel_product(
 ) -> Float[Array, "n t"]:
     """``kernel(X, Z) @ V``, a block of rows at a time, in the backward pass too."""
     if is_on_host():
-        return programs.kernel_product(kernel, X, Z, V)  # type: ignore[]
+        return programs.kernel_product(kernel, X, Z, V)
     # Each block prepares its columns again, so very long ones are cut too.
     parts = -(-len(Z) // block_rows(128))
     width = -(-len(Z) // parts)
@@ -110,7 +110,7 @@ class View(NamedTuple):
 def symmetric_product(matrix: View, V: Float[Array, "n t"]) -> Float[Array, "n t"]:
     """The matrix times V, from half of its entries, and with no reverse-mode derivative."""
     if is_on_host():
-        return programs.symmetric_product(*matrix, V)  # type: ignore[]
+        return programs.symmetric_product(*matrix, V)
     count = -(-2 * len(V) // stream_rows())
     width = -(-len(V) // count)
     left, right, weights = (

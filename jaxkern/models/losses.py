@@ -105,7 +105,7 @@ class MarginLoss(Loss):
     ranking: bool = eqx.field(static=True, default=False)
 
     def mean(self, y: Array, predictions: Array, weight: Float[Array, " n"]) -> Array:
-        return self.value_and_cotangent(y, predictions, weight)[0]  # type: ignore[]
+        return self.value_and_cotangent(y, predictions, weight)[0]
 
     def value_and_cotangent(
         self, y: np.ndarray, predictions: np.ndarray, weight: np.ndarray
