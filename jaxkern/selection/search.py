@@ -158,6 +158,7 @@ class Search:
                 self._unit = float(np.median(sizes[np.isfinite(sizes)])) or 1.0
                 winner = self._eliminate()
         self._evaluator.release()
+        self._winner = winner
         if winner.best is None:
             problem, space = self._problem, winner.space
             model = replace(space.model, space.values(space.typical))
@@ -173,6 +174,14 @@ class Search:
             else f"Stopped early, at max_steps={self._options.max_steps}. Raise max_steps or tol."
         ) + (f" At a bound: {', '.join(self.at_bounds)}." if self.at_bounds else "")
         return self
+
+    def visit(self, values: dict[str, Numbers]) -> Point | None:
+        """After `run`, evaluate the best model with other values on all rows. None if that fails."""
+        space = self._winner.space
+        point = space.point(space.values(self._winner.best.point) | values)
+        trial = self._evaluate(self._winner, self._stages[-1], point)
+        self._evaluator.release()
+        return trial.outcome
 
     @property
     def hit_step_limit(self) -> bool:

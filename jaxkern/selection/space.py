@@ -97,6 +97,16 @@ class Space:
             values[axis.name] = np.asarray(value.clip(*axis.bounds)) if xp is np else value
         return values
 
+    def point(self, values: Mapping[str, Numbers]) -> np.ndarray:
+        """The inverse of `values`."""
+        point = np.empty_like(self.low)
+        for axis in self.axes:
+            value = np.broadcast_to(values[axis.name], axis.shape)
+            point[axis.where] = np.ravel(
+                np.log(value) if axis.is_logarithmic else value / axis.unit
+            )
+        return self.clip(point)
+
     def gradient(self, values: dict[str, Numbers], slopes: dict[str, Numbers]) -> np.ndarray:
         """The chain rule from natural units to the vector."""
         gradient = np.empty_like(self.low)
