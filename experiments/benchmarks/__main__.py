@@ -12,6 +12,7 @@ from experiments.benchmarks import (
     devices,
     family,
     first_calls,
+    reliability,
     ridge,
     scale,
     svm,
@@ -21,7 +22,7 @@ from experiments.benchmarks import (
 )
 from experiments.benchmarks.datasets import Library
 
-MODULES = first_calls, ridge, svm, svm_tuning, family, scale, sweep, switches, devices
+MODULES = first_calls, reliability, ridge, svm, svm_tuning, family, scale, sweep, switches, devices
 TABLES = {name: table for module in MODULES for name, table in module.TABLES.items()}
 
 

@@ -176,7 +176,7 @@ class Search:
         return self
 
     def visit(self, values: dict[str, Numbers]) -> Point | None:
-        """After `run`, evaluate the best model with other values on all rows. None if that fails."""
+        """After `run`, evaluate the best model at other values on all rows. None if that fails."""
         space = self._winner.space
         point = space.point(space.values(self._winner.best.point) | values)
         trial = self._evaluate(self._winner, self._stages[-1], point)
