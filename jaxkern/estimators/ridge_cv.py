@@ -4,31 +4,33 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxkern.estimators.base import dense, held
+from jaxkern.estimators.base import NAMED_KERNELS, HoldsKernel, dense, held
 from jaxkern.estimators.driver import options_of, resolve_splits
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.scoring import ScaledError
 from jaxkern.inputs import as_dataset
-from jaxkern.kernels import RBF, Matern
+from jaxkern.kernels import RBF, Kernel, Matern
 from jaxkern.kernels.distances import typical_gamma
 from jaxkern.models import Expansion, Ridge
+from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import working_dtype
-from jaxkern.selection.copies import distinct_rows
 from jaxkern.selection.search import Options
+from jaxkern.selection.space import Observations
 from jaxkern.selection.tuning import tune_quietly
 
 
-class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class KernelRidgeCV(MultiOutputMixin, RegressorMixin, HoldsKernel):
     """Kernel ridge that tunes itself, whatever the units of X and y.
 
-    It fits an intercept, chooses among the RBF and the three Matérn kernels, and tunes alpha
-    and a width for each feature.
+    It fits an intercept, chooses among kernels, and tunes alpha and a width for each feature.
 
     Args:
+        kernel: A jaxkern kernel, one of scikit-learn's names, or a list of candidates. By default
+            the RBF and the three Matérn kernels.
         cv: As in scikit-learn. By default exact leave-one-out, or five folds with `groups`.
         max_steps, tol, max_rows, progress, dtype: As in `jaxkern.tune`.
         random_state: The seed of the subsamples that the search starts on.
@@ -40,6 +42,10 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         best_estimator_: The fitted `KernelRidge`, whose `dual_coef_` and `intercept_` are here too.
         n_rows_searched_: The rows behind that score, which `max_rows` limits.
         history_: As in `jaxkern.tune`.
+
+    Example:
+        >>> model = KernelRidgeCV(kernel=[jk.RBF(), jk.Laplacian()]).fit(X, y)
+        >>> model.kernel_, model.best_score_
     """
 
     # With metadata routing on, an outer search then hands its groups on without being asked.
@@ -48,6 +54,7 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __init__(
         self,
         *,
+        kernel: Any = None,
         cv: Any = None,
         max_steps: int = Options.max_steps,
         tol: float = Options.tol,
@@ -56,6 +63,7 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         progress: bool | None = None,
         dtype: Any = None,
     ) -> None:
+        self.kernel = kernel
         self.cv = cv
         self.max_steps = max_steps
         self.tol = tol
@@ -69,13 +77,12 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         dtype = working_dtype(self.dtype)
         X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
         X, y, weight = as_dataset(X, dense(y).astype(dtype), sample_weight)
-        gamma = typical_gamma(distinct_rows(X[weight > 0]), centred=True, ard=True)
-        kernels = [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
+        kernels = self._candidates(Observations.of(X, y, weight).X)
         models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
         result, hit_step_limit = tune_quietly(
             models,
             (X, y, weight),
-            options_of(self, ard=True),
+            options_of(self, ard=any(map(_has_widths, kernels))),
             max_rows=self.max_rows,
             dtype=dtype,
             cv=resolve_splits(self, self.cv, X, y, groups=groups),
@@ -94,6 +101,22 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.dual_coef_, self.intercept_ = best.dual_coef_, best.intercept_
         return self
 
+    def _candidates(self, X: np.ndarray) -> list[Kernel]:
+        if self.kernel is None:
+            gamma = typical_gamma(X, centred=True, ard=True)
+            return [RBF(gamma), *(Matern(nu=nu, gamma=gamma) for nu in (2.5, 1.5, 0.5))]
+        given = self.kernel if isinstance(self.kernel, list | tuple) else [self.kernel]
+        kernels = [
+            NAMED_KERNELS[one][0]() if isinstance(one, str) and one in NAMED_KERNELS else one
+            for one in given
+        ]
+        if not (kernels and all(isinstance(one, Kernel) for one in kernels)):
+            raise ValueError(
+                f"kernel must be a jaxkern kernel, one of {list(NAMED_KERNELS)}, or a list of "
+                f"those, not {self.kernel!r}."
+            )
+        return kernels
+
     @property
     def fitted_(self) -> Expansion:
         """The core fit, whose predictions JAX can differentiate."""
@@ -104,3 +127,7 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, dtype=self.dual_coef_.dtype)
         return self.best_estimator_.predict(X)
+
+
+def _has_widths(kernel: Kernel) -> bool:
+    return any(found.per_feature for found in hyperparameters(kernel).values())

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distances import squared_distances
 from jaxkern.kernels.dot_product import DotProduct
+from jaxkern.kernels.periodogram import likely_period
 from jaxkern.kernels.stationary import LengthScaled, matern
 from jaxkern.params import Range, positive
 from jaxkern.runtime.precision import Numbers
@@ -44,7 +45,8 @@ class ExpSineSquared(Kernel):
         )
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
-        return {"length_scale": Range.around(1.0, 1e3)}
+        period = likely_period(X, y, float(self.periodicity))
+        return {"length_scale": Range.around(1.0, 1e3), "periodicity": Range.around(period, 1e3)}
 
 
 class Affine(DotProduct):

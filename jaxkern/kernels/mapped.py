@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Kernel, Product, Sum, bracketed, require_kernel
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.dot_product import Linear
+from jaxkern.kernels.periodogram import likely_period
 from jaxkern.kernels.programs import by_rows
 from jaxkern.kernels.stationary import RBF
 from jaxkern.params import Range, cast, positive, real
@@ -174,7 +175,7 @@ class Periodic(Mapped):
 
     Args:
         length_scale: How smooth the function is within a period.
-        period: In the units of X. A search refines it, so start near the true one.
+        period: In the units of X. A search starts from it, and from the periodogram of y.
     """
 
     length_scale: Numbers = positive(default=1.0, per_feature=True)
@@ -192,7 +193,12 @@ class Periodic(Mapped):
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         shape = X.shape[1:] if ard else np.shape(self.length_scale)
+        if np.ndim(self.period):
+            guesses = enumerate(per_feature(self.period, X, "period"))  # type: ignore[arg-type]
+            period = np.array([likely_period(X[:, [j]], y, float(guess)) for j, guess in guesses])
+        else:
+            period = np.array(likely_period(X, y, float(self.period)))
         return {
             "length_scale": Range.around(np.full(shape, X.shape[1] ** 0.5), 1e3),
-            "period": Range.around(self.period, 1e3),
+            "period": Range.around(period, 1e3),
         }

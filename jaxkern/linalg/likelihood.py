@@ -39,19 +39,20 @@ def gaussian_terms(
 
 def linearised_terms(
     system: System, Y: np.ndarray, used: np.ndarray
-) -> tuple[GaussianTerms, Pullback]:
-    """The same on the host, with a pullback from the cotangents of the first two."""
+) -> tuple[GaussianTerms, np.ndarray, Pullback]:
+    """The same on the host, with c, and a pullback from the cotangents of the first two."""
     L = system.square_factor()
     whitened, pivots = lapack.solve_lower(L, Y.copy(), transposed=False), L.diagonal() ** 2
+    terms = GaussianTerms((whitened**2).sum(), np.log(pivots[used]).sum(), pivots)
+    coef = lapack.solve_lower(L, whitened, transposed=True)
 
     def pull(cotangents: np.ndarray) -> SystemSlopes:
         of_quadratic, of_determinant = cotangents
-        coef = lapack.solve_lower(L, whitened, transposed=True)
         W = lapack.square(lapack.invert(L))
         lapack.add_square(W, -of_quadratic, coef, of_determinant)
         return SystemSlopes.of(system.kernel, system.X, W, 2 * of_quadratic * coef)
 
-    return GaussianTerms((whitened**2).sum(), np.log(pivots[used]).sum(), pivots), pull
+    return terms, coef, pull
 
 
 @jax.custom_jvp

@@ -119,7 +119,7 @@ class GaussianProcess(LinearSmoother):
         model = cast(self, data.X.dtype)
         problem = model.problem(*data.unpadded())
         system, used, targets = problem.system(), problem.weight > 0, problem.Y.shape[1]
-        terms, pull = linearised_terms(system, used[:, None] * problem.Y, used)
+        terms, coef, pull = linearised_terms(system, used[:, None] * problem.Y, used)
         amplitude, rows = float(scalar("amplitude", model.amplitude)), int(used.sum())
         excess = _excess(system, used, terms) if cautious else 0
 
@@ -133,7 +133,7 @@ class GaussianProcess(LinearSmoother):
             return {name: cotangent * slope for name, slope in slopes.items()}
 
         value = model._density(system, used, targets, terms) + _BARRIER_PER_ROW * rows * excess**2
-        return Linearised(value, pull_loss, is_bulky=True)
+        return Linearised(value, pull_loss, coef, is_bulky=True)
 
     def fitted_loss(self, fit: Posterior, y: np.ndarray) -> float:
         """`marginal_loss` with unit weights, from the factor of this model's dense fit to y."""

@@ -70,7 +70,7 @@ class Dataset(eqx.Module):
         rows: How many are real.
         folds: None for leave-one-out, or where nothing is held out.
         layout: What `Model.layout` made of the labels.
-        sketch: Whether a slope may be an estimate that is good enough to steer a search.
+        sketch: Whether results may be estimates that are good enough to steer a search.
     """
 
     X: Numbers
@@ -101,7 +101,7 @@ class Linearised(NamedTuple):
     Attributes:
         pull: From the result's cotangent to the slopes, of at least the hyperparameters named.
             It may be called only once.
-        starts: Where an iterative model's solves ended, to start the next ones from.
+        starts: The solutions of its solves, from which an iterative model starts the next ones.
         is_bulky: Whether `pull` holds a matrix, so that only the latest should be kept.
     """
 

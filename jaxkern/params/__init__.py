@@ -3,9 +3,10 @@
 from jaxkern.params.fields import REACH, Range, Tunable, data, positive, real
 from jaxkern.params.names import (
     Hyperparameter,
+    by_full_name,
     cast,
-    check_names,
     check_values,
+    full_name,
     hyperparameters,
     names_under,
     per_row,
@@ -16,16 +17,18 @@ from jaxkern.params.names import (
     unconstrain,
     with_setting,
 )
+from jaxkern.params.scales import winsorised
 
 __all__ = [
     "REACH",
     "Hyperparameter",
     "Range",
     "Tunable",
+    "by_full_name",
     "cast",
-    "check_names",
     "check_values",
     "data",
+    "full_name",
     "hyperparameters",
     "names_under",
     "per_row",
@@ -36,5 +39,6 @@ __all__ = [
     "require_row_values",
     "settings",
     "unconstrain",
+    "winsorised",
     "with_setting",
 ]

@@ -70,8 +70,8 @@ class Tunable(Readable):
         """Starts and bounds that suit the data, by name. Those left out centre on their value.
 
         Args:
-            X: Distinct training rows.
-            y: The targets.
+            X: The rows of the distinct observations, with wild values clipped.
+            y: Their targets.
             weight: The mean sample weight of a distinct row.
             ard: Whether per-feature hyperparameters have one value for each feature.
         """

@@ -13,6 +13,7 @@ from jaxkern.runtime.backend import is_on_host, xp
 from jaxkern.runtime.precision import Numbers, is_traced, namespace
 
 M = TypeVar("M")
+V = TypeVar("V")
 
 
 class Hyperparameter(NamedTuple):
@@ -77,24 +78,47 @@ def with_setting(module: M, name: str, value: Any) -> M:
     return dataclasses.replace(module, **{head: part})  # type: ignore[type-var]
 
 
-def check_names(model: Any, names: Iterable[str] | str) -> list[str]:
-    """The names as a list, all of which the model, or one of a list of models, must have."""
-    names = [names] if isinstance(names, str) else list(names)
-    models = model if isinstance(model, list) else [model]
-    known = list(dict.fromkeys(name for one in models for name in hyperparameters(one)))
-    for name in names:
-        if name not in known:
-            raise ValueError(f"Unknown hyperparameter {name!r}. The known ones are {known}.")
-    return names
-
-
-def names_under(model: Any, prefixes: Iterable[str] | str) -> list[str]:
-    """As `check_names`, where the name of a part also stands for all that it holds."""
-    models, found = model if isinstance(model, list) else [model], []
-    known = [name for one in models for name in hyperparameters(one)]
-    for prefix in [prefixes] if isinstance(prefixes, str) else prefixes:
-        found += [n for n in known if n.startswith(f"{prefix}__")] or check_names(model, prefix)
+def full_name(model: Any, name: str) -> str:
+    """The hyperparameter with this name, or else the only one whose name ends in it."""
+    [found] = _matches([model], name, hyperparameters)
     return found
+
+
+def by_full_name(models: list[Any], values: Mapping[str, V]) -> dict[str, V]:
+    """The values under their `full_name` in each of the models that has one."""
+    found: dict[str, V] = {}
+    for name, value in values.items():
+        if twice := found.keys() & (names := _matches(models, name, hyperparameters)):
+            raise ValueError(f"{twice.pop()!r} is named twice, in {list(values)}.")
+        found |= dict.fromkeys(names, value)
+    return found
+
+
+def names_under(model: Any, parts: Iterable[str] | str) -> list[str]:
+    """The full names in a model or a list of them. A part stands for all that it holds."""
+    models = model if isinstance(model, list) else [model]
+    parts = [parts] if isinstance(parts, str) else parts
+    prefixes = tuple(f"{full}__" for part in parts for full in _matches(models, part, _parts))
+    return [n for one in models for n in hyperparameters(one) if f"{n}__".startswith(prefixes)]
+
+
+def _parts(model: Any) -> Iterable[str]:
+    """The names of the hyperparameters, and of all that holds one."""
+    paths = [name.split("__") for name in hyperparameters(model)]
+    return dict.fromkeys("__".join(path[: end + 1]) for path in paths for end in range(len(path)))
+
+
+def _matches(models: list[Any], name: str, names_of: Callable[[Any], Iterable[str]]) -> set[str]:
+    matches = set()
+    for known in map(names_of, models):
+        own = [name] if name in known else [n for n in known if n.endswith(f"__{name}")]
+        if len(own) > 1:
+            raise ValueError(f"{name!r} is ambiguous. Write more of one of {own}.")
+        matches.update(own)
+    if not matches:
+        known = list(dict.fromkeys(n for model in models for n in hyperparameters(model)))
+        raise ValueError(f"Unknown hyperparameter {name!r}. The known ones are {known}.")
+    return matches
 
 
 def per_row(model: Any) -> dict[str, Numbers]:

@@ -11,7 +11,7 @@ from scipy.stats import gmean
 
 from jaxkern.models.interface import Task, as_model
 from jaxkern.models.labels import codes, votes
-from jaxkern.params import check_names, hyperparameters, replace
+from jaxkern.params import full_name, hyperparameters, replace
 from jaxkern.plot.style import BLUE, RED, axes, colour, feature_labels
 from jaxkern.plot.subjects import (
     core_problem,
@@ -54,7 +54,7 @@ def cv_surface(
         grid = {name: values[name] * np.logspace(-2, 2, 13) for name in names[:2]}
     if len(grid) != 2:
         raise ValueError(f"A surface needs two hyperparameters that are numbers, not {[*grid]}.")
-    (first, second) = grid
+    first, second = (full_name(model, name) for name in grid)
     losses = loss_surface(model, X, y, grid, sample_weight=weight, **objective)
     ax, (low, high) = axes(ax, first, second), np.nanpercentile(losses, [0, 100])
     scale = LogNorm(low, high) if low > 0 else None
@@ -120,7 +120,8 @@ def validation_curve(
     """
     is_classifier = hasattr(last_step(model), "_targets")
     model, X, y, weight = core_problem(model, X, y)
-    own = hyperparameters(model)[check_names(model, name)[0]].value
+    name = full_name(model, name)
+    own = hyperparameters(model)[name].value
     centre = gmean(own) if np.ndim(own) else own
     values = centre * np.logspace(-3, 3, 13) if values is None else values
     measure = _error_rate if is_classifier or as_model(model).task is Task.CLASSIFICATION else _rmse

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from jaxkern.selection.curvature import Curvature, Quadratic
 from jaxkern.selection.space import Space
 
-_MEMORY = 20
 _LONGEST_STEP = 2.5
+_SMALLEST_RADIUS = 1e-9
 _PATIENCE = 4
 _DECADE = np.log(10)
 
@@ -48,8 +49,6 @@ def best_first(trials: list[Trial]) -> Iterator[Trial]:
 
 
 Evaluate: TypeAlias = Callable[[np.ndarray], Trial]
-Curvature: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
-"""Recent steps, each with the change in gradient that it made."""
 
 
 def scan(evaluate: Evaluate, space: Space, rise: float) -> None:
@@ -78,7 +77,7 @@ def scan(evaluate: Evaluate, space: Space, rise: float) -> None:
         evaluate(space.given)
 
 
-def lbfgs(
+def bfgs(
     evaluate: Evaluate,
     current: Trial,
     space: Space,
@@ -87,43 +86,43 @@ def lbfgs(
     steps: int,
     shortest: float,
 ) -> bool:
-    """Bounded L-BFGS, until steps promise or deliver less than `tol`. Says whether it got there.
+    """Bounded BFGS, until steps promise or deliver less than `tol`. Says whether it got there.
 
     Every trial informs the next direction, so a trust radius takes the place of a line search.
     `curvature` is extended in place, and a later descent on more rows can start from it.
     No step is below `shortest` in every coordinate, and one of that size must gain to go on.
     """
     radius, merits = _LONGEST_STEP, [current.merit]
+    patience = _PATIENCE if curvature.unexplored == np.inf else _PATIENCE + len(current.point)
     for count in range(steps + 1):
         point, gradient = current.point, current.gradient
-        direction = _feasible_direction(point, gradient, curvature, space)
-        reach = np.abs(direction).max(initial=0) or 1
-        is_shortest = min(reach, radius) <= shortest
-        length = (shortest if is_shortest else min(reach, radius)) / reach
-        step = space.clip(point + length * direction) - point
-        has_stalled = len(merits) > _PATIENCE and merits[-1 - _PATIENCE] - current.merit <= tol
-        if has_stalled or -(gradient @ direction) * length * (1 - min(length, 1) / 2) <= tol:
-            return True
-        if count and reach < shortest / 2:
+        model = _feasible_model(point, gradient, curvature, space)
+        step = model.step(max(radius, shortest))
+        reach = np.abs(step).max(initial=0) or 1
+        is_shortest = reach <= shortest
+        promise = model.gain(step if shortest else model.step(_LONGEST_STEP))
+        if is_shortest:
+            promise = -gradient @ step * shortest / reach / 2
+        has_stalled = len(merits) > patience and merits[-1 - patience] - current.merit <= tol
+        if has_stalled or promise <= tol or (count and reach < shortest / 2):
             return True
         if count == steps:
             break
-        trial, slope = evaluate(space.clip(point + step)), gradient @ step
+        trial = evaluate(space.clip(point + max(1, shortest / reach) * step))
+        step = trial.point - point
         if is_shortest and not trial.merit < current.merit - tol:
             return True
         if trial.is_usable:
-            # Powell's damping: a slope that has not eased makes the next step five times longer.
-            change, expected = trial.gradient - gradient, -length * gradient
-            if step @ expected > max(0, 5 * (step @ change)):
-                share = 0.8 * (step @ expected) / (step @ (expected - change))
-                change = share * change + (1 - share) * expected
-            curvature.append((step, change))
+            curvature.learn(step, trial.gradient - gradient, model.times(step))
             merits.append(min(trial.merit, current.merit))
         if trial.is_usable and trial.merit < current.merit:
             current, radius = trial, min(_LONGEST_STEP, max(radius, 3 * np.abs(step).max()))
         else:  # Back off to the minimum of the parabola through both ends.
+            slope = gradient @ step
             rise = max(abs(trial.merit - current.merit) - slope, np.finfo(float).tiny)
             radius = np.abs(step).max() * np.clip(-slope / (2 * rise), 0.2, 0.5)
+            if radius < _SMALLEST_RADIUS:
+                return True
     return False
 
 
@@ -138,11 +137,11 @@ def follow_valley(evaluate: Evaluate, trials: list[Trial], space: Space, tol: fl
     """
     while True:
         best, *others = itertools.islice(best_first(trials), 2)
-        is_free = _feasible_direction(best.point, best.gradient, [], space) != 0
+        is_free = _steepest(best.point, best.gradient, space) != 0
         first, second = (is_free * trial.gradient for trial in (best, *(others or [best])))
         apart = first - second
         trend = first - apart * np.clip(first @ apart / (apart @ apart or 1), 0, 1)
-        step = _feasible_direction(best.point, trend, [], space)
+        step = _steepest(best.point, trend, space)
         if -trend @ step <= 2 * tol:
             return
         trial = evaluate(space.clip(best.point + step))
@@ -150,36 +149,25 @@ def follow_valley(evaluate: Evaluate, trials: list[Trial], space: Space, tol: fl
             return
 
 
-def _feasible_direction(
+def _steepest(point: np.ndarray, gradient: np.ndarray, space: Space) -> np.ndarray:
+    """A step of one unit downhill, in the coordinates that a bound does not block."""
+    return _feasible_model(point, gradient, Curvature(), space).step(1)
+
+
+def _feasible_model(
     point: np.ndarray, gradient: np.ndarray, curvature: Curvature, space: Space
-) -> np.ndarray:
-    """The quasi-Newton step, in the coordinates that a bound does not block."""
-    free, direction = np.ones(len(point), bool), -gradient
-    for attempt in range(len(point) + 1):
-        blocked = free & np.where(direction < 0, point <= space.low, point >= space.high)
-        if attempt and not blocked.any():
-            break
+) -> Quadratic:
+    """The model in those coordinates where neither the slope nor its minimum runs into a bound."""
+
+    def is_blocked(direction: np.ndarray) -> np.ndarray:
+        return np.where(direction < 0, point <= space.low, point >= space.high)
+
+    free = ~is_blocked(-gradient)
+    while True:
+        model = curvature.model(gradient, free)
+        if not (blocked := free & is_blocked(model.step(_LONGEST_STEP))).any():
+            return model
         free &= ~blocked
-        direction = _direction(gradient, curvature, free)
-    return direction
-
-
-def _direction(gradient: np.ndarray, curvature: Curvature, free: np.ndarray) -> np.ndarray:
-    gradient = free * gradient
-    pairs = [(free * step, free * change) for step, change in curvature]
-    pairs = [(s, y) for s, y in pairs if s @ y > 1e-6 * np.linalg.norm(s) * np.linalg.norm(y)]
-    if not pairs or not gradient.any():
-        return -gradient / (np.abs(gradient).max(initial=0) or 1)
-    # The two-loop recursion, on pairs from whichever subsample or bounds they came from.
-    pairs, direction, weights = pairs[-_MEMORY:], -gradient, []
-    for s, y in reversed(pairs):
-        weights.append(s @ direction / (s @ y))
-        direction = direction - weights[-1] * y
-    s, y = pairs[-1]
-    direction *= s @ y / (y @ y)
-    for (s, y), weight in zip(pairs, reversed(weights), strict=True):
-        direction += (weight - y @ direction / (s @ y)) * s
-    return direction
 
 
 def follow(

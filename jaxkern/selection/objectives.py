@@ -26,7 +26,7 @@ class Evaluation(NamedTuple):
     """What a search learns of one concrete model.
 
     Attributes:
-        predictions: On the held-out rows, one fold a row.
+        predictions: On the held-out rows, one fold a row. A likelihood gives its coefficients.
         slopes: Finds the loss's derivative in each free hyperparameter. It may be called once.
         starts, is_bulky: As in `Linearised`.
     """
@@ -88,6 +88,10 @@ class Objective(eqx.Module):
         """Whether this result is clearly better than a constant's."""
         return True
 
+    def residuals(self, predictions: Numbers) -> tuple[np.ndarray, np.ndarray] | None:
+        """Rows of X, and in proportion how far each one's prediction is off, if that is known."""
+        return None
+
 
 @compiled
 def _called(objective: Objective, model: Any) -> tuple[Array, Array | None]:
@@ -137,6 +141,23 @@ class Custom(Objective):
         return self.function(cast(model, self.X.dtype), self.X, self.y, **self.options), None
 
 
+class Prior(Objective):
+    """The negative of the user's own `log_density(model)`."""
+
+    log_density: Callable[[Any], Array]
+
+    @classmethod
+    def of(cls, log_density: Callable[[Any], Array]) -> "Prior":
+        """A new function is compiled anew, and so sees today's values of what it closes over."""
+        return cls(lambda model: log_density(model))
+
+    def __call__(self, model: Any) -> tuple[Array, None]:
+        value = jax.numpy.asarray(self.log_density(model), float)
+        if value.size != 1:
+            raise ValueError(f"prior must return one number, not shape {value.shape}. Sum it.")
+        return -value.reshape(()), None
+
+
 class Marginal(Objective):
     """The negative log marginal likelihood. A search's is `cautious`, as `Model` explains."""
 
@@ -159,7 +180,7 @@ class Marginal(Objective):
         if (found := model.linearised_marginal_loss(self.data, self.cautious)) is None:
             return None
         loss = self.data.X.dtype.type(found.value)
-        return Evaluation(loss, None, lambda: found.pull(1, names), found.starts, found.is_bulky)
+        return Evaluation(loss, found.starts, lambda: found.pull(1, names), None, found.is_bulky)
 
     @property
     def unit(self) -> float:
@@ -168,6 +189,11 @@ class Marginal(Objective):
     def shows_signal(self, loss: float, predictions: Numbers) -> bool:
         variance = target_variance(self.data.y[self.data.weight > 0])
         return bool(loss / self.unit <= np.log(2 * np.pi * np.e * variance * SIGNAL))
+
+    def residuals(self, predictions: Numbers) -> tuple[np.ndarray, np.ndarray] | None:
+        """A row's coefficient is its residual over its noise."""
+        X, _, weight = self.data.unpadded()
+        return None if predictions is None else (X[weight > 0], predictions[weight > 0])
 
 
 def explain_failure(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> SolveError:

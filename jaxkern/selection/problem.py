@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from jaxkern.models.interface import Task, as_model
 from jaxkern.params import per_row
-from jaxkern.selection.copies import can_merge, distinct_rows, find_copies, merge_copies
+from jaxkern.selection.copies import can_merge, find_copies, merge_copies
 from jaxkern.selection.folds import (
     SMALLEST_CLASS,
     Splits,
@@ -22,6 +22,7 @@ from jaxkern.selection.folds import (
 )
 from jaxkern.selection.losses import cv_loss, loo_loss, loo_splits, marginal_loss
 from jaxkern.selection.objectives import Custom, Marginal, Objective
+from jaxkern.selection.space import Observations
 from jaxkern.selection.validation import LossLike, Validation
 
 _SMALLEST_STAGE = 200
@@ -135,9 +136,8 @@ class Problem:
         return min(len(self.X), max(len(train) + len(test) for train, test in self.splits))
 
     @functools.cached_property
-    def distinct(self) -> np.ndarray:
-        """The rows that starts and bounds are scaled to, so that weights act as repetitions do."""
-        return distinct_rows(self.X[self.weight > 0])
+    def observations(self) -> Observations:
+        return Observations.of(self.X, self.y, self.weight)
 
     def subset(self, kept: np.ndarray) -> "Problem":
         splits = None if self.splits is None else restrict(self.splits, kept)
@@ -152,7 +152,7 @@ class Problem:
             return Stage(self.rows, Marginal.of(self.model, *data, cautious=cautious))
         if self.splits == []:
             raise ValueError("No fold in cv has both training and test rows of positive weight.")
-        sketch = sketch and self.splits is None and self.rows >= _SMALLEST_SKETCH
+        sketch = sketch and (self.splits is not None or self.rows >= _SMALLEST_SKETCH)
         scored = self.X, self.y, self.weight, self._scores
         return Stage(self.rows, Validation.of(self.model, scored, self.splits, self.loss, sketch))
 

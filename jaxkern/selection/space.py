@@ -5,8 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkern.params import REACH, Hyperparameter, Range, Tunable, hyperparameters, replace
+from jaxkern.params import (
+    REACH,
+    Hyperparameter,
+    Range,
+    Tunable,
+    hyperparameters,
+    replace,
+    winsorised,
+)
 from jaxkern.runtime.precision import Numbers, namespace
+from jaxkern.selection.copies import distinct_rows
 
 Bounds = Mapping[str, tuple[Numbers, Numbers]]
 
@@ -16,6 +25,22 @@ _DEPENDENCY_DEPTH = 3
 _WIDTH = 200
 
 
+class Observations(NamedTuple):
+    """What starts and bounds are scaled to: the arguments of `Tunable.ranges`."""
+
+    X: np.ndarray
+    y: np.ndarray
+    weight: float
+
+    @classmethod
+    def of(cls, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Observations":
+        """Each distinct one counts once, so that weights act as repetitions do."""
+        rows, features = distinct_rows(np.column_stack([X, y])[weight > 0]), X.shape[1]
+        y = rows[:, features:].reshape(-1, *y.shape[1:]).astype(y.dtype)
+        X = winsorised(rows[:, :features].astype(X.dtype))
+        return cls(X, y, float(weight.sum()) / len(rows))
+
+
 class Axis(NamedTuple):
     """One hyperparameter's part of the vector, which holds its logarithm or its value in `unit`."""
 
@@ -23,9 +48,17 @@ class Axis(NamedTuple):
     where: slice
     shape: tuple[int, ...]
     is_logarithmic: bool
-    is_per_feature: bool
+    is_width: bool
     bounds: np.ndarray
     unit: Numbers
+
+    @property
+    def size(self) -> int:
+        return int(self.where.stop - self.where.start)
+
+    @property
+    def is_per_feature(self) -> bool:
+        return self.is_width and self.shape != ()
 
 
 class Space:
@@ -37,16 +70,9 @@ class Space:
     """
 
     def __init__(
-        self,
-        model: Any,
-        X: np.ndarray,
-        y: np.ndarray,
-        weight: float,
-        ard: bool,
-        fixed: list[str],
-        bounds: Bounds,
+        self, model: Any, observations: Observations, ard: bool, fixed: list[str], bounds: Bounds
     ) -> None:
-        self.model = model
+        self.model, self.observations, self._ard = model, observations, ard
         self.axes: list[Axis] = []
         free = {
             name: found
@@ -56,13 +82,13 @@ class Space:
         ranges: dict[str, Range] = {}
         for _ in range(_DEPENDENCY_DEPTH if isinstance(model, Tunable) else 0):
             starts = {name: np.asarray(ranges[name].start) for name in free if name in ranges}
-            ranges = replace(model, starts).ranges(X, y, weight, ard=ard)
+            ranges = replace(model, starts).ranges(*observations, ard=ard)
 
         columns, size = [np.empty((4, 0))], 0
         for name, found in free.items():
             shape, suited = np.shape(found.value), ranges.get(name)
             if suited is None:
-                shape = X.shape[1:] if found.per_feature and ard else shape
+                shape = observations.X.shape[1:] if found.per_feature and ard else shape
             elif shape in ((), np.shape(suited.start)) or not np.ndim(suited.start):
                 shape = shape or np.shape(suited.start)
             else:
@@ -78,9 +104,8 @@ class Space:
             scaled = np.log(points) if is_logarithmic else points / unit
             columns.append(scaled.reshape(4, -1))
             where = slice(size, size := size + columns[-1].shape[1])
-            is_per_feature = found.per_feature and shape != ()
             self.axes.append(
-                Axis(name, where, shape, is_logarithmic, is_per_feature, points[2:], unit)
+                Axis(name, where, shape, is_logarithmic, found.per_feature, points[2:], unit)
             )
         self.given, self.typical, self.low, self.high = np.hstack(columns)
 
@@ -114,16 +139,21 @@ class Space:
             gradient[where] = np.ravel(slopes[name] * (values[name] if is_logarithmic else unit))
         return gradient
 
-    def spread(self, point: Numbers) -> Numbers:
-        """How far each per-feature width is from their mean, with units divided out."""
-        spread = 0 * point
-        for axis in self.axes:
-            if axis.is_per_feature:
-                member = np.zeros_like(self.low)
-                member[axis.where] = 1
-                offset = member * (point - self.typical)
-                spread = spread + offset - member * offset.sum() / member.sum()
-        return spread
+    def magnified(self, factors: Numbers) -> list[np.ndarray]:
+        """For each width, the typical point with that width fit for details `factors` times finer.
+
+        Args:
+            factors: One for all columns of X, or one for each.
+        """
+        if not isinstance(self.model, Tunable):
+            return []
+        X, *rest = self.observations
+        values = self.values(self.typical)
+        ranges = replace(self.model, values).ranges(
+            (X / factors).astype(X.dtype), *rest, ard=self._ard
+        )
+        names = [axis.name for axis in self.axes if axis.is_width and axis.name in ranges]
+        return [self.point(values | {name: ranges[name].start}) for name in names]
 
     def at_bounds(self, point: np.ndarray) -> list[str]:
         touches = ((point <= self.low) | (point >= self.high)) & (self.low < self.high)

@@ -12,12 +12,13 @@ from jaxkern.boundary import float64_scope, protected
 from jaxkern.inputs import as_dataset
 from jaxkern.models import Expansion
 from jaxkern.models.interface import Task, as_model
-from jaxkern.params import check_names, check_values, names_under, per_row, replace
+from jaxkern.params import by_full_name, check_values, names_under, per_row, replace
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import Numbers, is_tracing, on_host
 from jaxkern.runtime.printing import Readable
+from jaxkern.selection.options import Options
 from jaxkern.selection.problem import Problem
-from jaxkern.selection.search import Options, Search
+from jaxkern.selection.search import Search
 from jaxkern.selection.space import Bounds
 from jaxkern.selection.validation import LossLike
 from jaxkern.status import ConvergenceWarning
@@ -29,7 +30,7 @@ class TuningResult(Readable):
     Attributes:
         model: The best model.
         fitted: Its fit to all rows.
-        loss: Its objective, without the penalty. Having been minimised, this is an optimistic
+        loss: Its objective, less any log prior. Having been minimised, this is an optimistic
             estimate of the test loss.
         rows: How many rows that loss is on, if `max_rows` made the search use a subsample.
         history: A dictionary for each evaluation: `seconds`, `rows`, `candidate`, `loss`,
@@ -61,6 +62,7 @@ def tune(
     ard: bool = False,
     fixed: Iterable[str] = (),
     bounds: Bounds | None = None,
+    prior: Callable[[Any], Any] | None = None,
     sample_weight: Numbers = None,
     optimizer: Any = None,
     max_steps: int = Options.max_steps,
@@ -81,10 +83,12 @@ def tune(
         objective: Your own differentiable `objective(model, X, y)`, in place of those.
         loss: `loss(y, prediction)` for one held-out row.
         ard: Whether to tune one gamma for each feature, with a penalty on their spread.
-        fixed: Names of hyperparameters to leave alone, such as `"kernel__gamma"`.
+        fixed: Names of hyperparameters to leave alone, such as `"kernel__gamma"`. The end of a
+            name, `"gamma"`, serves wherever it is unambiguous.
         bounds: `(low, high)` by name, in natural units. Others are scaled to the data.
+        prior: `prior(model)` is a log density, written in JAX, which is subtracted from the loss.
         sample_weight: Weights, in the fits and in the mean loss.
-        optimizer: Any optax optimiser, to run on all rows. The default is L-BFGS, which takes
+        optimizer: Any optax optimiser, to run on all rows. The default is BFGS, which takes
             its early steps on subsamples.
         max_steps: The most steps for one candidate on one sample size.
         tol: Stop when a further step promises less than this relative gain in loss, or this gain
@@ -99,7 +103,18 @@ def tune(
     models = list(model) if isinstance(model, list | tuple) else [model]
     if not models:
         raise ValueError("model is an empty list: there is nothing to tune.")
-    options = Options(ard, fixed, bounds, optimizer, max_steps, tol, seed, callback, progress)
+    options = Options(
+        ard=ard,
+        fixed=fixed,
+        bounds=bounds,
+        prior=prior,
+        optimizer=optimizer,
+        max_steps=max_steps,
+        tol=tol,
+        seed=seed,
+        callback=callback,
+        progress=progress,
+    )
     if y is None and objective is None:
         raise ValueError("y is missing. Without targets, pass your own objective.")
     y = np.zeros(len(X)) if y is None else y
@@ -139,8 +154,12 @@ def tune_quietly(
         # A classifier answers in the type of its labels.
         is_classifier = as_model(model).task is Task.CLASSIFICATION
         fitted = on_host(model.fit(X, labels if is_classifier else y, **weights))
-        if problem.custom is None and not problem.is_marginal:
-            pinned = {*names_under(models, options.fixed), *(options.bounds or ()), *per_row(model)}
+        if problem.custom is None and not problem.is_marginal and options.prior is None:
+            named = [
+                *names_under(models, options.fixed),
+                *by_full_name(models, options.bounds or {}),
+            ]
+            pinned = {*named, *per_row(model)}
             model, fitted = as_model(model).calibrated(fitted, y, weight, pinned)
     if isinstance(fitted, Expansion):
         fitted = protected(fitted.with_columns_of(frame))
@@ -178,9 +197,9 @@ def loss_surface(
         max_rows: As in `tune`.
         objective: `cv`, `groups`, `objective` and `loss`, as in `tune`.
     """
-    names = check_names(model, grid)
-    axes = [[np.asarray(value, np.float64) for value in grid[name]] for name in names]
-    models = [replace(model, dict(zip(names, at, strict=True))) for at in itertools.product(*axes)]
+    grid = by_full_name([model], grid)
+    axes = [[np.asarray(value, np.float64) for value in values] for values in grid.values()]
+    models = [replace(model, dict(zip(grid, at, strict=True))) for at in itertools.product(*axes)]
     for one in models:
         check_values(one)
     dataset = _host_dataset(X, y, sample_weight, None)

@@ -92,6 +92,14 @@ class Validation(Objective):
         baseline, _ = self._score(np.full_like(predictions, constant), with_cotangent=True)
         return bool(loss <= SIGNAL * baseline)
 
+    def residuals(self, predictions: Numbers) -> tuple[np.ndarray, np.ndarray]:
+        """The slope of each row's loss, which for a squared error is its residual."""
+        _, cotangent = self._score(predictions, with_cotangent=True)
+        _, weight = self._targets()
+        used = weight > 0
+        slopes = cotangent.reshape(len(weight), -1)[used] / weight[used, None]
+        return self.data.X[self.tested.reshape(-1)[used]], slopes
+
     def thinned(self, kept: np.ndarray, rows: int) -> "Validation | None":
         """Few training rows, but whole test folds, where padding costs nothing."""
         if not self.skips_padding or self.data.folds is None:

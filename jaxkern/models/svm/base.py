@@ -22,7 +22,7 @@ from jaxkern.linalg.programs import Names, Slopes, added
 from jaxkern.models.held_out import Dataset, Linearised, in_kernel, of_kernel
 from jaxkern.models.interface import Model, Task
 from jaxkern.models.svm.fits import SVMFit
-from jaxkern.params import cast, check_values
+from jaxkern.params import cast, check_values, winsorised
 from jaxkern.qp.batch import (
     Settings,
     Solution,
@@ -194,6 +194,8 @@ class SupportVectorMachine(Model):
                 duals = duals.started_near((starts[number] * self._box()).astype(X.dtype))
             stacks.append(duals)
         settings, entries = self._settings(X, stacks[0]), [_entries(duals) for duals in stacks]
+        if data.sketch and self.task is Task.REGRESSION:  # A search is the same in any units of y.
+            settings = settings._replace(tol=self.tol * max(1, np.std(winsorised(y[: data.rows]))))
         kernel, rows = _source(self, self.kernel, X, y, sum(entries))
         if _is_worth_storing(self, kernel, rows[: trains.shape[1]], entries[0]):
             # The folds' matrices fit in the cache one at a time, but not together.

@@ -15,7 +15,7 @@ from jaxkern.models.losses import MarginLoss
 from jaxkern.models.svm.base import SupportVectorMachine
 from jaxkern.models.svm.fits import ClassifierFit, OneClassFit, SVMFit
 from jaxkern.models.svm.pairs import Classes
-from jaxkern.params import Range, positive, require_positive
+from jaxkern.params import Range, positive, require_positive, winsorised
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.pullback import DualSlopes
 from jaxkern.runtime.hardware import dual_blocks
@@ -133,7 +133,7 @@ class SVMRegressor(SupportVectorMachine):
         return self._fit(*as_dataset(X, y, sample_weight), warm_start, progress).with_columns_of(X)
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
-        spread = float(np.std(y)) or 1.0
+        spread = float(np.std(winsorised(y))) or 1.0
         unit = spread / (weight * typical_value(self.kernel, X))
         return super().ranges(X, y, weight, ard=ard) | {
             "C": Range(3 * unit, unit / 100, 1e3 * unit),
