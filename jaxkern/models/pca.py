@@ -123,7 +123,9 @@ class PCA(Model):
     ) -> "Components":
         """The linear kernel's components, as an expansion whose centres are their axes."""
         origin = np.average(X, 0, weight)
-        vectors, lengths, axes = np.linalg.svd(np.sqrt(weight)[:, None] * (X - origin), False)
+        centred = X - origin
+        centred -= np.average(centred, 0, weight)  # The mean's rounding would pass for a component.
+        vectors, lengths, axes = np.linalg.svd(np.sqrt(weight)[:, None] * centred, False)
         rounding = max(X.shape) * np.finfo(X.dtype).eps * lengths[0]
         # Each column of `chosen` picks an axis with its sign, or none past the rank.
         largest = np.take_along_axis(vectors, np.abs(vectors).argmax(0)[None], 0)
@@ -143,7 +145,8 @@ class PCA(Model):
         if info.status == Status.NOT_POSITIVE_DEFINITE or (self.solver and not info.is_usable):
             raise SolveError(
                 f"The {type(self.kernel).__name__} kernel is not positive semi-definite on this "
-                "data, or not finite. Use a PSD kernel, or ask for fewer components."
+                "data. There are significant negative eigenvalues, or values that are not finite. "
+                "Use a PSD kernel, or ask for fewer components."
             )
         if info.status == Status.OVERFLOW:
             raise KernelOverflowError.of(self.kernel, dtype)

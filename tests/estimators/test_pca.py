@@ -44,3 +44,13 @@ def test_feature_names():
 
 def test_constant_rows_have_no_components():
     assert KernelPCA().fit(np.ones((4, 3))).transform(Z).shape == (9, 0)
+
+
+def test_rounding_of_the_mean_is_no_component():
+    rows = np.c_[np.full(7, 1e6 + 0.1), np.arange(7)]
+    assert KernelPCA().fit(rows).eigenvalues_.shape == (1,)
+
+
+def test_indefinite_matrix_is_refused():
+    with pytest.raises(ValueError, match="significant negative eigenvalues"):
+        KernelPCA(kernel="precomputed").fit(np.diag([1.0, 1, -5]))
