@@ -76,3 +76,7 @@ def all_duals(support, coef, n):
     a = np.zeros(n)
     a[support] = np.ravel(coef)
     return a
+
+
+def shared_letters(words, others):
+    return np.array([[len({*word} & {*other}) for other in others] for word in words], float)

@@ -8,8 +8,6 @@ from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from jaxkern.inputs import as_weights
-from jaxkern.models.labels import require_two_classes
 from jaxkern.runtime.hardware import working_dtype
 
 
@@ -25,14 +23,17 @@ class Classifier(ClassifierMixin):
         check_classification_targets(y)
         return X, y
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
-        """Checked X, the classes, their factors, and each row's class number and weight."""
-        X, y = self._validate(X, y)
+    def _encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The classes, their factors, and each row's class number and whole weight."""
         classes, labels = np.unique(y, return_inverse=True)
         factors = self._class_weights(y, classes)
-        weight = (as_weights(sample_weight, len(y), float) * factors[labels]).astype(X.dtype)
-        require_two_classes(labels, weight)
-        return X, classes, factors, labels, weight
+        weight = (weight * factors[labels]).astype(weight.dtype)
+        if len(np.unique(labels[weight > 0])) < 2:
+            raise ValueError(
+                "Invalid input - all samples with positive weights belong to the same class. "
+                "y needs more than one class."
+            )
+        return classes, factors, labels, weight
 
     def _targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         """What the core model is fitted to, from each row's class number."""

@@ -156,7 +156,8 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit all classes at once."""
-        X, classes, _, labels, weight = self._read(X, y, sample_weight)
+        X, y = self._validate(X, y)
+        classes, _, labels, weight = self._encode(y, as_weights(sample_weight, len(y), X.dtype))
         self._solve(X, self._targets(labels, len(classes)).astype(X.dtype), weight)
         self.classes_ = classes
         return self

@@ -14,7 +14,6 @@ from sklearn.utils.validation import validate_data
 
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.svm_base import SVMEstimator
-from jaxkern.inputs import as_weights
 from jaxkern.kernels import Kernel
 from jaxkern.models import OneClass, SVMClassifier, SVMRegressor
 from jaxkern.models.labels import graded_votes, pairs_of, votes
@@ -48,7 +47,6 @@ class SVC(Classifier, SVMEstimator):
     ) -> None:
         self._remember(locals())
 
-    C: float
     decision_function_shape: str
     break_ties: bool
 
@@ -56,9 +54,8 @@ class SVC(Classifier, SVMEstimator):
         """Fit one machine for each pair of classes."""
         if self.decision_function_shape not in ("ovr", "ovo"):
             raise ValueError('decision_function_shape must be "ovr" or "ovo".')
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
-        X, classes, factors, labels, weight = self._read(X, y, sample_weight)
+        X, y, weight = self._read(X, y, sample_weight)
+        classes, factors, labels, weight = self._encode(y, weight)
         if hasattr(self, "fitted_") and not np.array_equal(classes, self.classes_):
             del self.fitted_  # It is no start for other classes.
         fit = self._solve(X, labels, weight, order=labels)
@@ -66,7 +63,8 @@ class SVC(Classifier, SVMEstimator):
         # LIBSVM's layout: a support vector's coefficient against each of the other classes.
         own, coef = labels[self.support_], fit.coef.reshape(len(fit.coef), np.size(fit.intercept))
         place = np.searchsorted(fit.support, self.support_)
-        self.dual_coef_ = coef[place[:, None], pairs_of(len(classes))[0][own]].T
+        against_others = coef[place[:, None], pairs_of(len(classes))[0][own]]
+        self.dual_coef_ = self._like_support_vectors(against_others.T)
         self.n_support_ = np.bincount(own, minlength=len(classes)).astype(np.int32)
         self.n_iter_ = np.atleast_1d(fit.steps)
         return self
@@ -77,6 +75,8 @@ class SVC(Classifier, SVMEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that wins most of its pairs."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         return self._respond("predict", X)
 
     def _output(self, method: str, decision: np.ndarray, classes: Any) -> np.ndarray:
@@ -88,7 +88,7 @@ class SVC(Classifier, SVMEstimator):
         return np.asarray(classes[score.argmax(1)] if predicts else score)
 
     def _model(self, kernel: Kernel, **settings: Any) -> SVMClassifier:
-        return SVMClassifier(kernel, self.C, **settings)
+        return SVMClassifier(kernel, self._finite_C(), **settings)
 
 
 class SVR(RegressorMixin, SVMEstimator):
@@ -115,13 +115,11 @@ class SVR(RegressorMixin, SVMEstimator):
     ) -> None:
         self._remember(locals())
 
-    C: float
     epsilon: float
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target."""
-        X, y = self._validate(X, y)
-        self.n_iter_ = int(self._solve(X, y, as_weights(sample_weight, len(y), X.dtype)).steps)
+        self.n_iter_ = int(self._solve(*self._read(X, y, sample_weight)).steps)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -134,7 +132,7 @@ class SVR(RegressorMixin, SVMEstimator):
         return X, y.astype(dtype)
 
     def _model(self, kernel: Kernel, **settings: Any) -> SVMRegressor:
-        return SVMRegressor(kernel, self.C, self.epsilon, **settings)
+        return SVMRegressor(kernel, self._finite_C(), self.epsilon, **settings)
 
 
 class OneClassSVM(OutlierMixin, SVMEstimator):
@@ -164,9 +162,7 @@ class OneClassSVM(OutlierMixin, SVMEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the region that holds most rows of X."""
-        X = validate_data(self, X, accept_sparse="csr", dtype=working_dtype(self.dtype))
-        weight = as_weights(sample_weight, X.shape[0], X.dtype)
-        self.n_iter_ = int(self._solve(X, 0 * weight, weight).steps)
+        self.n_iter_ = int(self._solve(*self._read(X, y, sample_weight)).steps)
         self.offset_ = -self.intercept_
         return self
 
@@ -181,6 +177,10 @@ class OneClassSVM(OutlierMixin, SVMEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """1 inside the region, and -1 outside."""
         return np.where(self.decision_function(X) > 0, 1, -1)
+
+    def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        X = validate_data(self, X, accept_sparse="csr", dtype=working_dtype(self.dtype))
+        return X, np.zeros(X.shape[0], X.dtype)
 
     def _model(self, kernel: Kernel, **settings: Any) -> OneClass:
         return OneClass(kernel, self.nu, **settings)

@@ -63,4 +63,6 @@ def graded_votes(decision: np.ndarray, classes: int) -> np.ndarray:
     """The votes plus their confidence, squashed so that it can break a tie but not overturn one."""
     pair, sign = pairs_of(classes)
     confidence = (decision[:, pair] * sign).sum(-1)
-    return np.asarray(votes(decision, classes) + confidence / (3 * (np.abs(confidence) + 1)))
+    # Here, unlike in its plain votes, scikit-learn gives a value of zero to the earlier class.
+    won = votes(np.where(decision == 0, 1, decision), classes)
+    return np.asarray(won + confidence / (3 * (np.abs(confidence) + 1)))

@@ -7,6 +7,7 @@ import numpy as np
 from jaxkern.qp.epochs import Epochs
 from jaxkern.qp.matrix import Matrix
 from jaxkern.qp.problem import Dual
+from jaxkern.qp.stacks import highest
 from jaxkern.qp.state import Effort, State
 from jaxkern.qp.whole import WholeBlock
 from jaxkern.runtime.backend import xp
@@ -46,8 +47,9 @@ class Solution(NamedTuple):
         intercept, diagonal = duals.intercept(a, f), matrix.diagonal[duals.rows]
         # |k(x, z)| ≤ √(k(x, x) k(z, z)), and independent rounding errors add in squares.
         terms = xp.sqrt((diagonal * a * a).sum(1)) * xp.sqrt(diagonal.mean(1))
-        # Outputs are as large as the targets, or for one class as the threshold.
-        scale = xp.maximum(duals.spread(), abs(intercept))
+        # Outputs are as large as the targets, or for one class as the threshold and the scores.
+        spread = duals.spread()
+        scale = xp.maximum(xp.where(spread > 0, spread, highest(abs(f))), abs(intercept))
         return cls(
             a=a,
             f=f,

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import svm
+from sklearn import config_context, svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import recall_score
 from sklearn.model_selection import TunedThresholdClassifierCV
 
+import jaxkern as jk
 from jaxkern import estimators
-from jaxkern.estimators import SVC, SVR
-from tests.oracles import blobs, rbf, wave
+from jaxkern.estimators import SVC, SVR, OneClassSVM
+from tests.oracles import blobs, rbf, shared_letters, wave
 
 X, LABELS = blobs(120, 4)
 QUERIES = blobs(50, 4, seed=1)[0]
@@ -32,6 +33,7 @@ def assert_same(name, X, y, queries, **params):
         assert hasattr(ours, attribute) == hasattr(theirs, attribute)
         if hasattr(theirs, attribute):
             pair = (getattr(fitted, attribute) for fitted in (ours, theirs))
+            assert len({sparse.issparse(getattr(one, attribute)) for one in (ours, theirs)}) == 1
             assert_allclose(*(a.toarray() if sparse.issparse(a) else a for a in pair), atol=2e-3)
     for method in ("decision_function", "score_samples", "predict"):
         if hasattr(theirs, method):
@@ -114,7 +116,7 @@ def test_badly_scaled_problems_end(params, X, y):
 
 
 def test_max_iter():
-    with pytest.warns(ConvergenceWarning, match="gap.*scaling"):
+    with pytest.warns(ConvergenceWarning, match=r"^Solver terminated early \(max_iter=5.*gap"):
         assert list(SVC(max_iter=5).fit(X, LABELS > 1).n_iter_) == [5]
 
 
@@ -158,3 +160,86 @@ def test_whole_weights_equal_repeated_rows():
     weighted = SVC(gamma=0.3, tol=1e-8).fit(X, LABELS, sample_weight=counts)
     repeated = SVC(gamma=0.3, tol=1e-8).fit(X.repeat(counts, 0), LABELS.repeat(counts))
     assert_allclose(*(m.decision_function(QUERIES) for m in (weighted, repeated)), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "OneClassSVM"])
+def test_sparse_rows_give_sparse_coefficients(name, tmp_path):
+    rows = sparse.csr_array(X + 3)
+    assert_same(name, rows, LABELS, QUERIES + 3, kernel="linear")
+    with config_context(sparse_interface="sparray"):
+        model = getattr(estimators, name)(kernel="linear").fit(rows, LABELS)
+        assert type(model.dual_coef_) is type(model.coef_) is sparse.csr_array
+    jk.save(tmp_path / "model.npz", model)
+    assert_allclose(jk.load(tmp_path / "model.npz").coef_.toarray(), model.coef_.toarray())
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_coef_is_read_only(container):
+    coef = SVC(kernel="linear").fit(container(X), LABELS).coef_
+    with pytest.raises(ValueError, match=r"(?i)read-only|writeable"):
+        coef[0, 0] = 0
+
+
+def test_negative_weights_leave_their_rows_out():
+    weight = np.arange(120) % 3 - 1
+    with pytest.warns(UserWarning, match="negative sample_weight"):
+        model = SVC().fit(X, LABELS, sample_weight=weight)
+    assert_array_equal(model.dual_coef_, SVC().fit(X, LABELS, sample_weight=weight > 0).dual_coef_)
+
+
+@pytest.mark.parametrize(
+    ("X", "weight", "message"),
+    [
+        (X, -np.ones(120), "zero or negative weights"),
+        (X, LABELS == 0, "the same class"),
+        (1e200 * X, None, "variance of X overflows"),
+    ],
+)
+def test_hopeless_input_is_refused(X, weight, message):
+    with pytest.raises(ValueError, match=message):
+        SVC().fit(X, LABELS, sample_weight=weight)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR"])
+def test_infinite_C_is_a_hard_margin(name):
+    assert_same(name, X[:30], LABELS[:30], QUERIES, C=np.inf, gamma=2)
+
+
+def test_infinite_C_is_neither_warm_started_nor_tuned():
+    rows, labels = X[:40], LABELS[:40] > 1
+    cold = SVC(C=np.inf, gamma=2).fit(rows, labels)
+    warm = SVC(gamma=2, warm_start=True).fit(rows, labels).set_params(C=np.inf).fit(rows, labels)
+    assert_array_equal(warm.dual_coef_, cold.dual_coef_)
+    assert list(estimators.GradientSearchCV(cold).fit(rows, labels).best_params_) == ["gamma"]
+
+
+def test_infinite_C_warns_where_no_margin_exists():
+    with pytest.warns(ConvergenceWarning):
+        SVC(C=np.inf, kernel="linear", max_iter=1000).fit(X, np.arange(120) % 2)
+
+
+def test_break_ties_with_pairs_refuses_only_to_predict():
+    model = SVC(break_ties=True, decision_function_shape="ovo").fit(X, LABELS)
+    assert model.decision_function(QUERIES).shape == (50, 6)
+    with pytest.raises(ValueError, match="break_ties"):
+        model.predict(QUERIES)
+
+
+@pytest.mark.parametrize("break_ties", [False, True])
+def test_exact_ties_fall_as_in_scikit_learn(break_ties):
+    assert_same("SVC", np.eye(3), [0, 1, 2], np.full((1, 3), 99), gamma=99, break_ties=break_ties)
+
+
+def test_one_class_with_a_threshold_of_zero():
+    half = np.array([[1.0, 1], [1, 2], [2, 1]])
+    rows = np.r_[-half[::-1], half]
+    model = OneClassSVM(kernel="sigmoid", gamma=1).fit(rows)
+    expected = np.tanh(rows @ model.support_vectors_.T) @ model.dual_coef_[0]
+    assert_allclose(model.decision_function(rows), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "OneClassSVM"])
+@pytest.mark.parametrize("form", [str, list])
+def test_callable_kernel_on_objects(name, form):
+    words = [form(word) for word in ["kernel", "ridge", "dual", "margin", "vector", "box"]]
+    assert_same(name, words, [0, 1, 0, 1, 1, 0], [form("grid"), form("lab")], kernel=shared_letters)
