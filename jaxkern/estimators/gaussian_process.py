@@ -1,5 +1,6 @@
 """`GaussianProcessRegressor`, with scikit-learn's interface."""
 
+import dataclasses
 import warnings
 from typing import Any, Self
 
@@ -12,13 +13,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import HoldsKernel, held
+from jaxkern.estimators.objects import are_objects, as_objects, validate_objects
 from jaxkern.estimators.translation import (
     core_names,
     free_bounds,
+    hosted,
+    reached_bounds,
     translate,
     with_a_length_per_feature,
 )
-from jaxkern.kernels import Kernel
+from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.kernels.base import target_variance
 from jaxkern.kernels.white import White, white_noise
 from jaxkern.models import Cholesky
@@ -40,7 +44,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
 
     Args:
         kernel: One of scikit-learn's kernels, with its bounds, or a jaxkern kernel, whose bounds
-            are scaled to the data. A jaxkern kernel is tuned with an amplitude and a noise.
+            are scaled to the data. A jaxkern kernel is tuned with an amplitude and a noise. If a
+            kernel needs no vectors, X may be a list of any objects.
         alpha: The noise variance, one for all rows or one for each. Where the noise is tuned, this
             is its floor.
         ard: Whether to tune a width for each feature.
@@ -86,12 +91,19 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     def fit(self, X: Any, y: Any) -> Self:
         """Tune the kernel by its marginal likelihood, and condition on the data."""
         dtype = working_dtype(self.dtype)
-        X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
-        y = y.astype(dtype)
+        if self._takes_objects(X):
+            X, y = validate_objects(self, self._validate, X, y)
+        else:
+            X, y = self._validate(X, y)
         if self.n_targets not in (None, y[0].size):
-            raise ValueError(f"y has {y[0].size} targets, but n_targets is {self.n_targets}.")
+            raise ValueError(
+                f"The number of targets seen in `y` is {y[0].size}, not n_targets={self.n_targets}."
+            )
         if np.size(self.alpha) not in (1, len(y)):
-            raise ValueError(f"alpha must be one number or one for each of the {len(y)} rows.")
+            raise ValueError(
+                "alpha must be a scalar or an array with same number of entries as y, which has "
+                f"{len(y)} rows. It has {np.size(self.alpha)}."
+            )
         # A deviation that is only the rounding of a constant is none.
         varies = self.normalize_y & (y.std(0) > 10 * np.finfo(dtype).eps * np.abs(y).max(0))
         self._mean, self._scale = self.normalize_y * y.mean(0), np.where(varies, y.std(0), 1)
@@ -102,13 +114,14 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
             if self.optimizer is not None:
                 self._tune()
             model = self._model(self.kernel_)
-            fit = on_host(model.fit(X, self.y_train_))
+            fit = on_host(model.fit(self._rows(), self.y_train_))
         except SolveError as error:
             raise np.linalg.LinAlgError(
                 f"{error} Here the noise is the parameter alpha."
             ) from error
         self.fitted_ = fit = held(self, fit)
-        self.X_train_, self.alpha_ = fit.centers, fit.coef / self.amplitude_
+        self.X_train_ = X if self._holds_objects() else fit.centers
+        self.alpha_ = fit.coef / self.amplitude_
         with float64_scope():
             self.log_marginal_likelihood_value_ = _negated(model.fitted_loss(fit, self.y_train_))
         return self
@@ -121,12 +134,12 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         """
         if return_std and return_cov:
             raise RuntimeError("At most one of return_std or return_cov can be requested.")
-        X = validate_data(self, X, reset=False, dtype=working_dtype(self.dtype))
+        kernel, X = self._kernel_and_queries(X)
         is_fitted = hasattr(self, "fitted_")
-        kernel = self.fitted_.kernel if is_fitted else self._model(self._prior_kernel()).kernel
         with float64_scope():
             if is_fitted:
                 fit = self.fitted_
+                fit = fit if kernel is fit.kernel else dataclasses.replace(fit, kernel=kernel)
                 scale, mean = self._scale, fit.evaluate(X) * self._scale + self._mean
             else:
                 scale, mean = np.ones(self.n_targets or 1), np.zeros((len(X), self.n_targets or 1))
@@ -151,16 +164,23 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     def log_marginal_likelihood(
         self, theta: Any = None, eval_gradient: bool = False, clone_kernel: bool = True
     ) -> Any:
-        """At the fitted kernel, or at the log hyperparameters `theta` of a scikit-learn kernel."""
+        """At the fitted kernel, or at the log hyperparameters `theta` of a scikit-learn kernel.
+
+        Args:
+            clone_kernel: If false, `kernel_` takes on `theta`, while the fit stays as it is.
+        """
         check_is_fitted(self, "X_train_")
         if theta is None:
             if eval_gradient:
                 raise ValueError("Gradient can only be evaluated for theta!=None")
             return self.log_marginal_likelihood_value_
         kernel = self._with_theta().clone_with_theta(np.asarray(theta, float))
+        if not clone_kernel:
+            self.kernel_.theta = kernel.theta
         if not eval_gradient:
             return self._likelihood(kernel)
-        model, names = self._model(kernel), core_names(kernel)
+        model = self._model(kernel)
+        names = core_names(kernel, model.kernel)
         values = {name: hyperparameters(model)[name].value for name in names}
         with float64_scope():
             loss, _, slopes, *_ = self._objective(model).evaluate(model, values)
@@ -168,13 +188,41 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
             return -np.inf, np.zeros(len(theta))
         with float64_scope():
             found = slopes()
-        return -loss, -np.hstack([[], *(found[name] * values[name] for name in names)])
+        return _negated(loss), -np.hstack([[], *(found[name] * values[name] for name in names)])
 
     def __getattr__(self, name: str) -> np.ndarray:
         """`L_` is no property, since a notebook shows an estimator by reading all of those."""
         if name != "L_" or "fitted_" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return self.fitted_.cholesky_factor()
+
+    def _validate(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        dtype = working_dtype(self.dtype)
+        X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
+        return X, y.astype(dtype)
+
+    def _takes_objects(self, X: Any) -> bool:
+        return not getattr(self.kernel, "requires_vector_input", True) and are_objects(X)
+
+    def _holds_objects(self) -> bool:
+        return hasattr(self, "X_train_") and self.X_train_.dtype == object
+
+    def _rows(self) -> np.ndarray:
+        """What the core is fitted to: the training rows, or the numbers of the objects."""
+        X = self.X_train_
+        return Precomputed.rows(len(X), self.y_train_.dtype) if self._holds_objects() else X
+
+    def _kernel_and_queries(self, X: Any) -> tuple[Kernel, np.ndarray]:
+        """The fitted or prior kernel, and X as it takes it. New objects follow the known ones."""
+        dtype, is_fitted = working_dtype(self.dtype), hasattr(self, "fitted_")
+        if self._holds_objects():
+            both = np.concatenate([self.X_train_, as_objects(X)])
+            numbers = Precomputed.rows(len(both), dtype)
+            return hosted(self.kernel_, both), numbers[len(self.X_train_) :]
+        if not is_fitted and self._takes_objects(X):
+            return hosted(self.kernel, as_objects(X)), Precomputed.rows(len(X), dtype)
+        kernel = self.fitted_.kernel if is_fitted else self._model(self._prior_kernel()).kernel
+        return kernel, validate_data(self, X, reset=False, dtype=dtype)
 
     def _prior_kernel(self) -> Any:
         if not isinstance(self.kernel, theirs.Kernel | Kernel | None):
@@ -199,7 +247,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     def _model(self, kernel: Any) -> WhiteProcess:
         if not np.all(np.isfinite(self.alpha) & (np.asarray(self.alpha) >= 0)):
             raise ValueError(f"alpha must be finite and not negative, but is {self.alpha}.")
-        kernel = kernel if isinstance(kernel, Kernel) else translate(kernel)
+        if not isinstance(kernel, Kernel):
+            kernel = hosted(kernel, self.X_train_) if self._holds_objects() else translate(kernel)
         amplitude, noise = getattr(self, "amplitude_", 1.0), getattr(self, "noise_", 0.0)
         kernel = kernel + White(noise) if noise else kernel
         return WhiteProcess(
@@ -207,12 +256,13 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         )
 
     def _objective(self, model: WhiteProcess) -> Marginal:
-        return Marginal.of(model, self.X_train_, self.y_train_, np.ones_like(self.X_train_[:, 0]))
+        X = self._rows()
+        return Marginal.of(model, X, self.y_train_, np.ones_like(X[:, 0]))
 
     def _likelihood(self, kernel: Any) -> float:
         model = self._model(kernel)
         with float64_scope():
-            return _negated(float(self._objective(model).measure(model)[0]))
+            return _negated(self._objective(model).measure(model)[0])
 
     def _tune(self) -> None:
         if not (callable(self.optimizer) or self.optimizer == "fmin_l_bfgs_b"):
@@ -220,6 +270,8 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         needs_theta = self.n_restarts_optimizer or callable(self.optimizer)
         if needs_theta or not isinstance(self.kernel_, Kernel):
             self.kernel_ = self._tuned_theta()
+            for message in reached_bounds(self.kernel_):
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
             return
         self.amplitude_ = float(np.mean(self.y_train_**2)) or 1.0
         self.noise_ = target_variance(self.y_train_) / 10
@@ -230,11 +282,11 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     def _tuned_theta(self) -> theirs.Kernel:
         kernel, rng = self._with_theta(), check_random_state(self.random_state)
         if self.ard:
-            kernel = with_a_length_per_feature(kernel, self.X_train_.shape[1])
+            kernel = with_a_length_per_feature(kernel, self._rows().shape[1])
         if not kernel.n_dims:
             return kernel
         if self.n_restarts_optimizer and not np.isfinite(kernel.bounds).all():
-            raise ValueError("n_restarts_optimizer needs finite bounds on every hyperparameter.")
+            raise ValueError("n_restarts_optimizer requires that all bounds are finite.")
         restarts = [rng.uniform(*kernel.bounds.T) for _ in range(self.n_restarts_optimizer)]
         if callable(self.optimizer):
 
@@ -247,8 +299,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
             ]
             return kernel.clone_with_theta(min(ends, key=lambda end: end[1])[0])
         limits = [tuple(map(np.squeeze, pairs.T)) for pairs in free_bounds(kernel).values()]
-        bounds = dict(zip(core_names(kernel), limits, strict=True))
-        fixed = [name for name in hyperparameters(self._model(kernel)) if name not in bounds]
+        model = self._model(kernel)
+        bounds = dict(zip(core_names(kernel, model.kernel), limits, strict=True))
+        fixed = [name for name in hyperparameters(model) if name not in bounds]
         starts = [kernel, *map(kernel.clone_with_theta, restarts)]
         best = hyperparameters(self._search(starts, bounds, fixed))
         return kernel.clone_with_theta(np.log(np.hstack([best[name].value for name in bounds])))
@@ -256,7 +309,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
     def _search(
         self, kernels: list[Any], bounds: dict[str, Any], fixed: list[str], ard: bool = False
     ) -> Any:
-        models, X = [self._model(kernel) for kernel in kernels], self.X_train_
+        models, X = [self._model(kernel) for kernel in kernels], self._rows()
         problem = Problem(
             models[0], X, self.y_train_, np.ones_like(X[:, 0]), None, is_marginal=True
         )
@@ -270,8 +323,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         )
         with float64_scope():
             search = Search(models, problem, options).run()
-        # Only the user's own bounds can be too tight. On noiseless data the noise ends on ours.
-        if {*search.at_bounds} & {*bounds} or not search.converged:
+        if not search.converged:
             warnings.warn(search.message, ConvergenceWarning, stacklevel=5)
         return search.best.model
 
@@ -281,9 +333,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         return tags
 
 
-def _negated(loss: float) -> float:
+def _negated(loss: Any) -> float:
     """As in scikit-learn, a likelihood that cannot be computed is zero."""
-    return -loss if np.isfinite(loss) else -np.inf
+    return -np.float64(loss if np.isfinite(loss) else np.inf)
 
 
 def _squeezed(values: np.ndarray, axis: int) -> np.ndarray:

@@ -92,7 +92,7 @@ def _unpack_process(kind: type, state: State) -> Any:
     process = _PROCESS.unpack(kind, state)
     if "fit" in state:
         kernel = process._model(process.kernel_).kernel
-        fit = dataclasses.replace(state["fit"], kernel=kernel, centers=process.X_train_)
+        fit = dataclasses.replace(state["fit"], kernel=kernel, centers=process._rows())
         process.fitted_ = held(process, fit)
     return process
 

@@ -1,5 +1,7 @@
 """scikit-learn's Gaussian process kernels as jaxkern kernels, with their formulas and names."""
 
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -20,16 +22,39 @@ _CLOSED_FORMS = (0.5, 1.5, 2.5, np.inf)
 
 
 class _Hashed:
-    """scikit-learn's kernels have no hash, which a static field needs."""
+    """scikit-learn's kernels have no hash, which a static field needs.
 
-    def __init__(self, kernel: theirs.Kernel) -> None:
-        self.kernel = kernel
+    Attributes:
+        objects: The samples that row numbers stand for, if the kernel takes no rows of numbers.
+    """
+
+    def __init__(self, kernel: theirs.Kernel, objects: np.ndarray | None = None) -> None:
+        self.kernel, self.objects = kernel, objects
 
     def __hash__(self) -> int:
         return hash(type(self.kernel))
 
     def __eq__(self, other: Any) -> bool:
-        return isinstance(other, _Hashed) and self.kernel == other.kernel
+        is_alike = isinstance(other, _Hashed) and self.objects is other.objects
+        return is_alike and self.kernel == other.kernel
+
+    def at(self, theta: np.ndarray) -> Callable[..., np.ndarray]:
+        """The kernel with these hyperparameters, as a function of the core's rows."""
+        kernel = self.kernel.clone_with_theta(theta)
+        return (
+            kernel if self.objects is None else functools.partial(_on_numbers, kernel, self.objects)
+        )
+
+
+def _on_numbers(
+    kernel: theirs.Kernel, objects: np.ndarray, X: np.ndarray, Z: np.ndarray | None
+) -> np.ndarray:
+    """Each distinct pair is evaluated once, since padding repeats rows and the kernel is slow."""
+    left, rows = np.unique(X[:, 0].astype(int), return_inverse=True)
+    if Z is None:
+        return np.asarray(kernel(objects[left])[np.ix_(rows, rows)])
+    right, columns = np.unique(Z[:, 0].astype(int), return_inverse=True)
+    return np.asarray(kernel(objects[left], objects[right])[np.ix_(rows, columns)])
 
 
 class Hosted(Noisy):
@@ -52,7 +77,7 @@ class Hosted(Noisy):
         return self._evaluated(lambda kernel, X, Z: kernel(X, Z), (len(X), len(Z)), X, Z)
 
     def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
-        def diagonal(kernel: theirs.Kernel, X: np.ndarray) -> np.ndarray:
+        def diagonal(kernel: Callable[..., np.ndarray], X: np.ndarray) -> np.ndarray:
             blocks = np.array_split(X, -(-len(X) // 64))
             return np.hstack([np.diag(kernel(x, None if self.is_noisy else x)) for x in blocks])
 
@@ -66,7 +91,7 @@ class Hosted(Noisy):
         free = [jnp.ravel(self.parameters[name]) for name in free_bounds(template)]
 
         def on_host(theta: np.ndarray, *rows: np.ndarray) -> np.ndarray:
-            return np.asarray(method(template.clone_with_theta(theta), *rows))
+            return np.asarray(method(self.template.at(theta), *rows))
 
         @jax.custom_jvp
         def values(theta: Array, *rows: Array) -> Array:
@@ -100,11 +125,17 @@ def translate(kernel: theirs.Kernel) -> Kernel:
         theirs.RationalQuadratic: RationalQuadratic,
         theirs.ExpSineSquared: ExpSineSquared,
     }
-    values = {found.name: kernel.get_params()[found.name] for found in kernel.hyperparameters}
     if kind in same:
+        values = {found.name: getattr(kernel, found.name) for found in kernel.hyperparameters}
         return same[kind](**values)  # type: ignore[call-arg]
+    return hosted(kernel)
+
+
+def hosted(kernel: theirs.Kernel, objects: np.ndarray | None = None) -> Hosted:
+    """The kernel's own code, on rows or else on the numbers of these objects."""
+    values = kernel.get_params()
     free = {name: np.array(values[name], float) for name in free_bounds(kernel)}
-    return Hosted(free, _Hashed(kernel))
+    return Hosted(free, _Hashed(kernel, objects))
 
 
 def with_a_length_per_feature(kernel: theirs.Kernel, features: int) -> theirs.Kernel:
@@ -125,10 +156,24 @@ def free_bounds(kernel: theirs.Kernel) -> dict[str, np.ndarray]:
     return {found.name: found.bounds for found in kernel.hyperparameters if not found.fixed}
 
 
-def core_names(kernel: theirs.Kernel) -> list[str]:
+def reached_bounds(kernel: theirs.Kernel) -> Iterator[str]:
+    """A warning for each value on a bound. Each opens as scikit-learn's does, for filters."""
+    values = kernel.get_params()
+    for name, bounds in free_bounds(kernel).items():
+        is_reached = np.isclose(np.reshape(values[name], (-1, 1)), bounds, atol=0)
+        is_reached &= bounds[:, :1] < bounds[:, 1:]
+        for dimension, side in np.argwhere(is_reached):
+            yield (
+                f"The optimal value found for dimension {dimension} of parameter {name} lies on "
+                f"its {('lower', 'upper')[side]} bound, {bounds[dimension, side]:g}. "
+                "Wider bounds may give a higher likelihood."
+            )
+
+
+def core_names(kernel: theirs.Kernel, translated: Kernel) -> list[str]:
     """For each hyperparameter in `kernel.theta`, its name in a model on the translated kernel."""
     names = {}
-    for name in hyperparameters(translate(kernel)):
+    for name in hyperparameters(translated):
         *path, last = name.replace("parameters__", "").split("__")
         names["__".join([*path, last])] = f"kernel__{name}"
         names.setdefault("__".join([*path, f"constant_{last}"]), f"kernel__{name}")

@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as k
 
 import jaxkern as jk
 from jaxkern.estimators import GaussianProcessRegressor
-from tests.oracles import rmse, wave
+from tests.oracles import rmse, shared_letters, wave
 
 X, Y = wave(40)
 Z = wave(9, seed=1)[0]
@@ -18,6 +18,21 @@ Z = wave(9, seed=1)[0]
 
 class OwnNoise(k.WhiteKernel):
     pass
+
+
+class SharedLetters(k.GenericKernelMixin, k.Kernel):
+    def __init__(self):
+        pass
+
+    def __call__(self, X, Y=None, eval_gradient=False):
+        K = shared_letters(X, X if Y is None else Y)
+        return (K, np.empty((*K.shape, 0))) if eval_gradient else K
+
+    def diag(self, X):
+        return np.diag(self(X))
+
+    def is_stationary(self):
+        return False
 
 
 def both(X, y, **params):
@@ -130,7 +145,7 @@ def test_alpha_is_the_floor_of_the_tuned_noise():
 
 
 @pytest.mark.parametrize("kernel", [jk.RBF(), 1.0 * k.Matern() + k.WhiteKernel()])
-@pytest.mark.filterwarnings("ignore:.*At a bound")
+@pytest.mark.filterwarnings("ignore:The optimal value")
 def test_a_width_for_each_feature(kernel):
     tuned = GaussianProcessRegressor(kernel, ard=True).fit(*wave(100)).kernel_
     relevance = tuned.gamma if isinstance(tuned, jk.Kernel) else tuned.k1.k2.length_scale**-2
@@ -149,3 +164,44 @@ def test_showing_a_fit_does_not_assemble_its_factor(monkeypatch):
 def test_singular_covariance_raises_as_in_scikit_learn():
     with pytest.raises(np.linalg.LinAlgError, match="alpha"):
         GaussianProcessRegressor(k.DotProduct(), alpha=0, optimizer=None).fit(X, Y)
+
+
+def test_generic_kernel_on_strings():
+    words, queries = ["kernel", "ridge", "dual", "margin", "vector", "box"], ["grid", "lab"]
+    kernel = 1.0 * SharedLetters() + k.WhiteKernel(0.1, "fixed")
+    prior = GaussianProcessRegressor(kernel).predict(queries, return_std=True)[1]
+    assert_allclose(prior**2, [4.1, 3.1])
+    ours, peer = both(words, Y[:6], kernel=kernel)
+    for request in ("return_std", "return_cov"):
+        found, expected = (model.predict(queries, **{request: True}) for model in (ours, peer))
+        assert_allclose(np.vstack(found), np.vstack(expected), atol=0.01)
+
+
+def test_likelihood_without_cloning_sets_the_kernel():
+    model = GaussianProcessRegressor(k.RBF(), alpha=0.1, optimizer=None).fit(X, Y)
+    likelihood = model.log_marginal_likelihood([0.5])
+    assert type(likelihood) is np.float64
+    assert model.kernel_.theta == 0
+    assert model.log_marginal_likelihood([0.5], clone_kernel=False) == likelihood
+    assert_allclose(model.kernel_.theta, 0.5)
+
+
+def test_each_value_on_a_bound_warns():
+    kernel = k.RBF([20, 20, 20], (20, 30)) + k.WhiteKernel(1e-3, (1e-4, 1e-3))
+    with pytest.warns(ConvergenceWarning, match="^The optimal value found") as caught:
+        GaussianProcessRegressor(kernel).fit(X, Y)
+    assert "dimension 0 of parameter k1__length_scale lies on its lower" in str(caught[0].message)
+    assert "k2__noise_level lies on its upper bound, 0.001" in str(caught[-1].message)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"alpha": np.ones(3)}, "same number of entries as y"),
+        ({"n_targets": 2}, "number of targets seen"),
+        ({"kernel": k.RBF(1, (1, np.inf)), "n_restarts_optimizer": 1}, "all bounds are finite"),
+    ],
+)
+def test_bad_settings_are_refused(params, message):
+    with pytest.raises(ValueError, match=message):
+        GaussianProcessRegressor(**params).fit(X, Y)
