@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark device
+.PHONY: demo test test-sklearn lint benchmark device
 
 demo: $(VENV)/.test
 	$(BIN)/python experiments/demo.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+
+# scikit-learn's own tests, from the installed package, on our estimators.
+test-sklearn: $(VENV)/.test
+	$(BIN)/python -m pytest -q -c tests/upstream/pytest.ini $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
