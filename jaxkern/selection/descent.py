@@ -10,12 +10,14 @@ import jax
 import numpy as np
 
 from jaxkern.selection.curvature import Curvature, Quadratic
-from jaxkern.selection.space import Space
+from jaxkern.selection.space import Axis, Space
 
 _LONGEST_STEP = 2.5
 _SMALLEST_RADIUS = 1e-9
 _PATIENCE = 4
 _DECADE = np.log(10)
+# The magnifications at which the valley is tried: a tenth and a thousandth of a typical γ.
+_WIDER = 0.3, 0.03
 
 
 @dataclasses.dataclass(eq=False)
@@ -61,20 +63,42 @@ def scan(evaluate: Evaluate, space: Space, rise: float) -> None:
     for axis in (axis for axis in space.axes if axis.is_logarithmic):
         origin = best.point
         for stride in (-_DECADE, _DECADE):
-            point = origin
-            while True:
-                step = np.zeros_like(point)
-                step[axis.where] = stride
-                last, point = point, space.clip(point + step)
-                if np.array_equal(point, last):
-                    break
-                trial = evaluate(point)
-                if trial.merit < best.merit - 0.002:
-                    best = trial
-                elif trial.merit > best.merit + rise:
-                    break
+            best = _walk(evaluate, space, origin, axis, stride, best, rise)
     if not np.array_equal(space.given, space.typical):
         evaluate(space.given)
+
+
+def scan_valley(evaluate: Evaluate, space: Space, rise: float) -> None:
+    """Try a wide kernel with ever less regularisation, which no walk along one axis reaches."""
+    others = [axis for axis in space.axes if axis.is_logarithmic and not axis.is_width]
+    if len(others) + 1 != len(space.axes):
+        return
+    for origin in (point for factor in _WIDER for point in space.magnified(factor)):
+        best = first = evaluate(origin)
+        for axis, stride in itertools.product(others, (-2 * _DECADE, 2 * _DECADE)):
+            if best is first:
+                best = _walk(evaluate, space, origin, axis, stride, best, rise)
+
+
+def _walk(
+    evaluate: Evaluate,
+    space: Space,
+    point: np.ndarray,
+    axis: Axis,
+    stride: float,
+    best: Trial,
+    rise: float,
+) -> Trial:
+    """The best trial, after strides along an axis until a bound or a rise."""
+    step = np.zeros_like(point)
+    step[axis.where] = stride
+    while not np.array_equal(point, ahead := space.clip(point + step)):
+        trial = evaluate(point := ahead)
+        if trial.merit < best.merit - 0.002:
+            best = trial
+        elif trial.merit > best.merit + rise:
+            break
+    return best
 
 
 def bfgs(

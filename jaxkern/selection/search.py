@@ -218,6 +218,8 @@ class Search:
         if candidate.best is None or (is_lost and not self._is_stopped):
             rise = _RISE_WITH_KINKS if stage.objective.has_kinks else _RISE
             descent.scan(evaluate, candidate.space, rise)
+            if not (stage.objective.has_kinks or stage.objective.unit):
+                descent.scan_valley(evaluate, candidate.space, rise)
             candidate.curvature = Curvature()
 
     def _descend(self, candidate: _Candidate, start: Trial, stage: Stage, is_new: bool) -> bool:
