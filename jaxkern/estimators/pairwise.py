@@ -1,7 +1,7 @@
 """Estimators that read `kernel` as scikit-learn's `pairwise_kernels` does, and fit an expansion."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
@@ -23,6 +23,8 @@ class PairwiseEstimator(KernelEstimator):
     kernel_params: Any
     solver: Any
     fitted_: Any
+
+    _model_hyperparameters: ClassVar[tuple[str, ...]] = ()
 
     def _default_gamma(self, X: Any) -> float:
         return 1.0 if self.kernel == "chi2" and self.gamma is None else super()._default_gamma(X)

@@ -1,11 +1,13 @@
 """The smooth loss that stands in for a scorer during descent."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from sklearn.metrics import get_scorer, get_scorer_names
 
 from jaxkern.models.losses import MarginLoss
 from jaxkern.runtime.precision import Numbers
@@ -36,22 +38,30 @@ def _percentage_error(y: Array, prediction: Array) -> Array:
     return jnp.abs(y - prediction) / jnp.maximum(jnp.abs(y), jnp.finfo(y.dtype).eps)
 
 
-def loss_for(scoring: Any, y: np.ndarray, weight: np.ndarray, classes: Any) -> Any:
-    """The loss that suits a scorer, or None for the model's default."""
+def name_of(scoring: Any) -> str:
+    """scikit-learn's name for a scorer, however it was made, or "" if it has none."""
+    if isinstance(scoring, str):
+        return scoring
+    return _names().get(repr(scoring), "")
+
+
+@functools.cache
+def _names() -> dict[str, str]:
+    """A scorer's repr gives its metric, its sign and its arguments."""
+    return {repr(get_scorer(name)): name for name in get_scorer_names()}
+
+
+def loss_for(name: str, y: np.ndarray, weight: np.ndarray, classes: Any) -> Any:
+    """The loss that suits the scorer of this name, or None for the model's default."""
     if classes is not None:
-        name = scoring if isinstance(scoring, str) else ""
         is_balanced = name.startswith(("balanced", "roc_auc")) or name.endswith("macro")
         return MarginLoss(
             pairs_among=len(classes) if y.ndim == 1 else None,
             balanced=is_balanced,
             ranking=name in ("roc_auc", "average_precision"),
         )
-    if scoring in (None, "r2", "explained_variance"):
+    if name in ("r2", "explained_variance"):
         return ScaledError.relative(y, weight)
-    if scoring in (
-        "neg_mean_absolute_error",
-        "neg_median_absolute_error",
-        "d2_absolute_error_score",
-    ):
+    if name in ("neg_mean_absolute_error", "neg_median_absolute_error", "d2_absolute_error_score"):
         return _absolute_error
-    return _percentage_error if scoring == "neg_mean_absolute_percentage_error" else None
+    return _percentage_error if name == "neg_mean_absolute_percentage_error" else None

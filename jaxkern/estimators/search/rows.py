@@ -12,15 +12,17 @@ from scipy.sparse.csgraph import connected_components
 from jaxkern.selection.copies import find_copies, row_numbers
 
 
-def copies_in(raw: Any, seen: Any, y: np.ndarray) -> np.ndarray:
+def copies_in(raw: Any, seen: Any, y: Any) -> np.ndarray:
     """A label for each row, which copies share.
 
     Args:
         raw: The user's X.
         seen: The same rows as the kernel sees them, perhaps without a column that told them apart.
             None if they are the raw ones.
+        y: The targets, if there are any.
     """
     table = _as_table(raw)
+    y = np.zeros(len(table)) if y is None else _as_table(y)
     copies = find_copies(table, y)
     if seen is None:
         return copies

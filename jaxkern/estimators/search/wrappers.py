@@ -7,7 +7,7 @@ the data that reaches it, and later answers a scorer with predictions that the s
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import Pipeline
@@ -15,7 +15,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from jaxkern.estimators.base import KernelEstimator
-from jaxkern.estimators.rows import values_at
+from jaxkern.estimators.search.rows import values_at
 
 
 def innermost(estimator: Any) -> tuple[str, Any]:
@@ -28,6 +28,15 @@ def innermost(estimator: Any) -> tuple[str, Any]:
         return "", estimator
     prefix, inner = innermost(step)
     return f"{name}__{prefix}", inner
+
+
+def is_differentiable(estimator: Any) -> bool:
+    """Whether the core can follow gradients of this estimator's held-out loss."""
+    prefix, inner = innermost(estimator)
+    if not (isinstance(inner, KernelEstimator) and (is_classifier(inner) or is_regressor(inner))):
+        return False
+    # Each fold of a pipeline has a stored matrix of its own, and the core takes only one.
+    return not prefix or inner._is_native()
 
 
 class StandIn(BaseEstimator):
@@ -81,10 +90,19 @@ class StandIn(BaseEstimator):
         return self._fitted
 
     def __getattr__(self, name: str) -> Any:
-        """A custom scorer may read fitted attributes."""
-        if name.startswith("_") or not name.endswith("_") or "seen_" not in vars(self):
+        """A custom scorer may read parameters and fitted attributes, and call other methods."""
+        if name.startswith("_") or "_acted" not in vars(self):
             raise AttributeError(name)
+        if name in vars(self._acted) or not (name.endswith("_") or hasattr(self._acted, name)):
+            return getattr(self._acted, name)
         return getattr(self._real(), name)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params: dict[str, Any] = vars(self).get("_acted", super()).get_params(deep)
+        return params
+
+    def __sklearn_clone__(self) -> Any:
+        return clone(self._acted) if "_acted" in vars(self) else StandIn(self.estimator)
 
     def get_metadata_routing(self) -> Any:
         return self.estimator.get_metadata_routing()

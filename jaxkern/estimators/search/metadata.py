@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from jaxkern.estimators.wrappers import innermost
+from jaxkern.estimators.search.wrappers import innermost, is_differentiable
 from jaxkern.inputs import as_weights
 
 
@@ -65,6 +65,8 @@ class Metadata(NamedTuple):
             return cls(fit, score, {"groups": params.get("groups")}, {})
         routed = process_routing(search, "fit", **params)
         inner = innermost(search.estimator)[1]
+        if not is_differentiable(inner):
+            return cls(routed.estimator.fit, routed.scorer.score, routed.splitter.split, {})
         scorer = inner if scoring is None else check_scoring(inner, scoring)
         alias = get_routing_for_object(scorer).score.requests.get("sample_weight")
         weight = params.get("sample_weight" if alias is True else alias)
@@ -75,6 +77,7 @@ class Metadata(NamedTuple):
         """With each argument that has a value for each of `size` rows cut to `rows`."""
 
         def cut(value: Any) -> Any:
-            return _safe_indexing(value, rows) if np.shape(value)[:1] == (size,) else value
+            shape = (len(value),) if isinstance(value, list | tuple) else np.shape(value)
+            return _safe_indexing(value, rows) if shape[:1] == (size,) else value
 
         return Metadata(*({name: cut(value) for name, value in part.items()} for part in self))
