@@ -2,8 +2,10 @@
 
 import dataclasses
 import importlib
+from collections.abc import Callable
 from typing import Any
 
+from scipy import stats
 from sklearn import metrics
 from sklearn.isotonic import IsotonicRegression
 from sklearn.utils._metadata_requests import MetadataRequest, MethodMetadataRequest
@@ -19,6 +21,7 @@ _FOREIGN = {
     "_TemperatureScaling",
     "compose": "ColumnTransformer TransformedTargetRegressor make_column_selector",
     "decomposition": "PCA TruncatedSVD",
+    "ensemble": "BaggingClassifier BaggingRegressor",
     "feature_selection": "SelectKBest SelectPercentile VarianceThreshold chi2 f_classif "
     "f_regression mutual_info_classif mutual_info_regression",
     "frozen": "FrozenEstimator",
@@ -33,10 +36,12 @@ _FOREIGN = {
     "LeaveOneGroupOut LeaveOneOut PredefinedSplit RepeatedKFold RepeatedStratifiedKFold "
     "ShuffleSplit StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit "
     "TunedThresholdClassifierCV",
+    "multiclass": "OneVsOneClassifier OneVsRestClassifier",
+    "multioutput": "MultiOutputClassifier MultiOutputRegressor",
     "pipeline": "FeatureUnion Pipeline",
-    "preprocessing": "FunctionTransformer MaxAbsScaler MinMaxScaler Normalizer OneHotEncoder "
-    "OrdinalEncoder PolynomialFeatures PowerTransformer QuantileTransformer RobustScaler "
-    "StandardScaler TargetEncoder",
+    "preprocessing": "FunctionTransformer LabelBinarizer MaxAbsScaler MinMaxScaler Normalizer "
+    "OneHotEncoder OrdinalEncoder PolynomialFeatures PowerTransformer QuantileTransformer "
+    "RobustScaler StandardScaler TargetEncoder",
     "utils._metadata_requests": "MetadataRequest MethodMetadataRequest",
 }
 
@@ -130,6 +135,52 @@ def _unpack_machine(kind: type, state: State) -> Any:
     return machine
 
 
+def _with_multimetric(state: State) -> State:
+    """Version 1 did not say whether there were several scores."""
+    if "cv_results_" not in state:
+        return state
+    return state | {"multimetric_": isinstance(state["scoring"], dict | list | tuple | set)}
+
+
+_SEARCH = _own({}, _with_multimetric)
+
+
+def _pack_search(search: Any) -> State:
+    return _with_grid_values(_SEARCH.pack(search), _pack_distribution)
+
+
+def _unpack_search(kind: type, state: State) -> Any:
+    return _SEARCH.unpack(kind, _with_grid_values(state, _unpack_distribution))
+
+
+def _with_grid_values(state: State, change: Callable[[Any], Any]) -> State:
+    def changed(grid: Any) -> Any:
+        if isinstance(grid, dict):
+            return {name: change(values) for name, values in grid.items()}
+        return type(grid)(map(changed, grid)) if isinstance(grid, list | tuple) else grid
+
+    return state | {
+        name: changed(state.get(name)) for name in ("param_grid", "param_distributions")
+    }
+
+
+def _pack_distribution(values: Any) -> Any:
+    """One of SciPy's as a dict, which a grid's values never are."""
+    name = getattr(getattr(values, "dist", None), "name", "")
+    if name not in vars(stats) or type(values.dist) is not type(vars(stats)[name]):
+        return values
+    return {"family": name, "args": values.args, "kwds": values.kwds}
+
+
+def _unpack_distribution(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    family = vars(stats).get(values["family"])
+    if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
+        raise ValueError(f"SciPy has no distribution {values['family']!r}")
+    return family(*values["args"], **values["kwds"])
+
+
 def _pack_request(request: Any) -> State:
     """Its owner holds it in turn, and is needed only for its name in messages."""
     owner = request.owner
@@ -153,7 +204,7 @@ SCHEMAS: dict[type, Schema] = {
     estimators.GaussianProcessRegressor: _PROCESS._replace(
         pack=_pack_process, unpack=_unpack_process
     ),
-    estimators.GradientSearchCV: _own({}),
+    estimators.GradientSearchCV: _SEARCH._replace(pack=_pack_search, unpack=_unpack_search),
     estimators.KernelPCA: _PAIRWISE._replace(migrations=(_with_one_fit, _with_components)),
     estimators.KernelRidge: _PAIRWISE,
     estimators.KernelRidgeCV: _own({}),

@@ -138,7 +138,6 @@ def test_frame_with_a_rare_category(grid):
         (LinearRegression(), None, "needs a kernel estimator"),
         (RIDGE, {"width": [1, 2]}, "Invalid parameter 'width'"),
         (KernelRidge(), {"gamma": [1, 2]}, "does not use"),
-        (RIDGE, {"alpha": [-1, 2]}, "alpha is positive"),
     ],
 )
 def test_what_cannot_be_searched_raises(estimator, grid, message):

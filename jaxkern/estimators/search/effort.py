@@ -55,6 +55,9 @@ def budget(scorer: str, descended: list[Estimate], rows: int, is_pooled: bool) -
         noise = binomial if is_pooled else max(noise, binomial)
     elif is_pooled:  # With no folds to average, the loss is the score.
         return 0
+    elif scorer.startswith("neg_"):
+        # Outliers spread an error over the folds alike at every point, and hide no better one.
+        noise = min(noise, abs(score) * math.sqrt(2 / rows))
     if not (noise and score):
         return math.inf if noise else 0
     points = (noise / (resolution * score)) ** 2 * REFERENCE_ROWS / rows

@@ -197,7 +197,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             for row in explorer.rows
             for target in scorers.targets
         ]
-        if np.isnan(scores).any(1).all():
+        if np.isnan(np.array(scores)).any(1).all():
             raise ValueError(
                 "Every score is NaN: at each point, the fit fails on some fold or the scorer is "
                 f"not defined there.{summarise(scorers.failures)}"

@@ -81,5 +81,5 @@ def _fitted_parts(holder: Any) -> Iterator[KernelEstimator]:
     elif isinstance(holder, list | tuple):
         for part in holder:
             yield from _fitted_parts(part)
-    elif hasattr(holder, "predict_proba") or hasattr(holder, "fit"):
-        yield from _fitted_parts(list(vars(holder).values()))
+    elif type(holder).__module__.startswith("sklearn."):
+        yield from _fitted_parts(list(getattr(holder, "__dict__", {}).values()))

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 
 _OURS = "jaxkern.estimators"
 _COUNTERPARTS = "GaussianProcessRegressor KernelPCA KernelRidge OneClassSVM SVC SVR"
+_ALIKE = 0.6
 
 
 def parts_of(estimator: Any) -> dict[str, Any]:
@@ -28,17 +29,20 @@ def owner_of(estimator: Any, name: str) -> tuple[Any, str]:
 def require_parameter(estimator: Any, name: str) -> None:
     if name in (known := estimator.get_params()):
         return
-    # The last part is compared on its own, so that a missing or a wrong prefix is found too.
-    ends = {other: other.rpartition("__")[2].lower() for other in known}
-    end = name.rpartition("__")[2].lower()
-    closest_end = difflib.get_close_matches(end, ends.values(), 1)
-    alike = [other for other in known if ends[other] in closest_end]
-    closest = difflib.get_close_matches(name, alike or known, 1, 0 if alike else 0.8)
-    hint = f"Did you mean {closest[0]!r}? " if closest else ""
+    closest = max(known, key=lambda other: _likeness(name, other), default="")
+    hint = f"Did you mean {closest!r}? " if _likeness(name, closest)[0] >= _ALIKE else ""
     raise ValueError(
         f"Invalid parameter {name!r} for {type(estimator).__name__}. {hint}"
         f"Its parameters are {sorted(known)}."
     )
+
+
+def _likeness(name: str, other: str) -> tuple[float, float]:
+    """The last parts count on their own, so that a missing or a wrong prefix is found too."""
+    whole = name.lower(), other.lower()
+    ends = [part.rpartition("__")[2] for part in whole]
+    of_whole, of_ends = (difflib.SequenceMatcher(None, a, b).ratio() for a, b in (whole, ends))
+    return max(of_whole, of_ends), of_whole
 
 
 def require_own_estimator(estimators: Iterable[Any]) -> None:
