@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import issymmetric
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.extmath import safe_sparse_dot
@@ -56,6 +57,8 @@ class SVMEstimator(KernelEstimator, abc.ABC):
             matrix = self._matrix(X, X)
             if matrix.shape != (X.shape[0],) * 2:
                 raise ValueError(f"A precomputed kernel must be square, not shape {matrix.shape}.")
+            if not issymmetric(matrix):  # The dual sees only this part, and the solver would cycle.
+                matrix = (matrix + matrix.T) / 2
             size = size_class(len(matrix))
             kernel = Precomputed(np.pad(matrix, (0, size - len(matrix))))
         return self._configured(kernel), Precomputed.rows(X.shape[0], X.dtype)
