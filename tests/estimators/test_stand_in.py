@@ -249,6 +249,12 @@ def test_a_matrix_that_is_not_quite_symmetric():
     assert_no_worse(ours, GridSearchCV(peer, grid, cv=3).fit(noisy, Y))
 
 
+def test_an_svm_takes_the_symmetric_part():
+    skew = 1e-2 * np.random.default_rng(0).normal(size=K.shape)
+    fits = (SVR(kernel="precomputed", C=10, tol=1e-8).fit(M, Y) for M in (K, K + skew - skew.T))
+    assert_allclose(*(fit.predict(K) for fit in fits), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("estimator", "name", "message"),
     [

@@ -122,7 +122,7 @@ NAMES = np.array(["ant", "bee", "cat"])
     ("estimator", "y", "scoring"),
     [
         (make_pipeline(StandardScaler(), SVC()), NAMES[LABELS], None),
-        (SVC(class_weight="balanced"), NAMES[LABELS // 2], "balanced_accuracy"),
+        (SVC(class_weight="balanced", tol=1e-7), NAMES[LABELS // 2], "balanced_accuracy"),
         (SVC(class_weight={1: 3}), LABELS // 2, "f1"),
         (SVC(tol=1e-7), NAMES[(LABELS == 0) * 1], "roc_auc"),
         (SVR(), X[:, 0] ** 2 + LABELS, "neg_mean_absolute_error"),

@@ -168,7 +168,7 @@ class Descent(Explorer):
             name: best[name] * (value / level(best[name])) if np.ndim(best[name]) else float(value)
             for name, value in values.items()
         }
-        with float64_scope():
+        with float64_scope(), np.errstate(divide="ignore"):  # Zero becomes the lowest bound.
             point = self._search.visit({task.tuned[name]: wanted[name] for name in values})
         if point is None:
             # The grid would try a real fit here, which may manage by least squares, or say why not.

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from jaxkern.estimators.base import KernelEstimator
+from jaxkern.estimators.base import HoldsKernel, KernelEstimator
 from jaxkern.estimators.search.names import (
     owner_of,
     parts_of,
@@ -165,7 +165,9 @@ def _is_continuous(owner: Any, name: str, values: Any) -> bool:
     if isinstance(owner, KernelEstimator):
         return name in owner._continuous()
     if not name.startswith("kernel__"):
-        return any(isinstance(value, float | np.floating) for value in values)
+        # Elsewhere a whole number may be a count where a fraction is a share, as for `PCA`.
+        enough = any if isinstance(owner, HoldsKernel) else all
+        return enough(isinstance(one, float | np.floating) for one in filter(_is_number, values))
     if isinstance(owner.kernel, Kernel):
         return name.removeprefix("kernel__") in hyperparameters(owner.kernel)
     return any(

@@ -84,6 +84,8 @@ class Validation:
 
     def on_default_folds(self, copies: np.ndarray | None) -> Self:
         """On shuffled folds that keep copies together."""
+        if self.size < 2:
+            raise ValueError("Cross-validation needs at least 2 rows, but there is only 1 sample.")
         copies = copies_in(self.X, None, self.y) if copies is None else copies
         strata, other = strata_of(self._search.estimator, self.X, self.y), copy.copy(self)
         other._splits = make_splits(None, self.size, copies, strata)
