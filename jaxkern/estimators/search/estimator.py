@@ -18,7 +18,7 @@ from jaxkern.estimators.search.explorers import Explorer, search_choice
 from jaxkern.estimators.search.grid import Choice, read_grid
 from jaxkern.estimators.search.metadata import is_routing, router_of
 from jaxkern.estimators.search.results import report_failed_fits, summarise, tabulate
-from jaxkern.estimators.search.scorers import Scorers, named_scorers
+from jaxkern.estimators.search.scorers import Scorers, arguments, named_scorers
 from jaxkern.estimators.search.validation import NeedsFolds, Validation, fit
 from jaxkern.selection.search import Options
 
@@ -247,7 +247,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         if is_routing():
             params = process_routing(self, "score", **params).scorer.score
         scorer = check_scoring(self.estimator, self.scoring)
-        found = scorer(best, *((X,) if y is None else (X, y)), **params)
+        found = scorer(best, *arguments(X, y), **params)
         return float(found[self.refit] if self.multimetric_ else found)
 
     @property

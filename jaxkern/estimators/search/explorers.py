@@ -25,6 +25,9 @@ from jaxkern.selection.direct import Estimate, maximise
 from jaxkern.selection.search import Options, Search
 from jaxkern.status import SolveError
 
+# Through its logarithm, a value of the grid comes back rounded by less than this share.
+_ROUNDING = 1e-12
+
 
 class Explorer(abc.ABC):
     """Scores the points of one choice.
@@ -54,9 +57,10 @@ class Explorer(abc.ABC):
 
     def at_bounds(self, row: Row) -> list[str]:
         """The parameters that are at an end of their range in this row."""
-        spans = self._choice.ranges.items()
         return [
-            name for name, span in spans if span and np.isin(row.params[name], span.bounds).any()
+            name
+            for name, span in self._choice.ranges.items()
+            if span and np.isclose(np.c_[row.params[name]], span.bounds, _ROUNDING, 0).any()
         ]
 
     def explore(self, is_exhaustive: bool) -> None:
@@ -148,7 +152,8 @@ class Descent(Explorer):
         return self._search.converged
 
     def at_bounds(self, row: Row) -> list[str]:
-        if any(row is other for other in self._descended):
+        described = zip(self._descended, self._search.points, strict=False)
+        if any(row is other and point is self._search.best for other, point in described):
             return self._search.at_bounds
         return [self._task.tuned[name] for name in super().at_bounds(row)]
 
@@ -176,8 +181,7 @@ class Descent(Explorer):
             can_refit = is_asked_for and not self._validation.is_pooled
             return self._validation.refit(self._choice, wanted) if can_refit else None
         found = task.values(point)
-        # Through its logarithm, a value of the grid comes back rounded.
-        found |= {n: wanted[n] for n in values if np.allclose(found[n], wanted[n], 1e-12, 0)}
+        found |= {n: wanted[n] for n in values if np.allclose(found[n], wanted[n], _ROUNDING, 0)}
         return task.score(found, point, time.perf_counter() - began)
 
 
@@ -210,7 +214,7 @@ def _descend(choice: Choice, validation: Validation, options: Options) -> Explor
         task = Task(choice, validation, _leading_name(choice, validation), options.ard)
     except NeedsFolds:
         raise
-    except Exception:
+    except Exception:  # Such as a step that fails, or a dense copy that would not fit.
         return None
     if task.options["ard"] and len(task.widths) > 1:
         raise ValueError(

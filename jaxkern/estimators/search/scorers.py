@@ -18,6 +18,11 @@ def named_scorers(scoring: Any) -> dict[str, Any] | None:
     return scoring if isinstance(scoring, dict) else None
 
 
+def arguments(X: Any, y: Any) -> tuple[Any, ...]:
+    """What a `fit` or a scorer is called with. Without targets, it need not take any."""
+    return (X,) if y is None else (X, y)
+
+
 class Scorers:
     """Scores fitted estimators, and remembers what went wrong.
 
@@ -49,7 +54,7 @@ class Scorers:
     def __call__(self, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, float]:
         """The scores by name, less those that fail."""
         try:
-            found = self._weighted(estimator, (X,) if y is None else (X, y), params)
+            found = self._weighted(estimator, arguments(X, y), params)
         except Exception as error:
             if self.raises:
                 raise

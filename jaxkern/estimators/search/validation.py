@@ -16,7 +16,7 @@ from jaxkern.estimators.search.grid import Choice
 from jaxkern.estimators.search.metadata import Metadata
 from jaxkern.estimators.search.results import FoldResult, Row
 from jaxkern.estimators.search.rows import copies_in
-from jaxkern.estimators.search.scorers import Scorers
+from jaxkern.estimators.search.scorers import Scorers, arguments
 from jaxkern.estimators.search.wrappers import innermost, is_differentiable
 from jaxkern.selection.folds import make_splits, restrict, search_sample
 from jaxkern.selection.problem import search_rows
@@ -41,7 +41,7 @@ def is_pairwise(estimator: Any) -> bool:
 
 
 def fit(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
-    estimator.fit(*((X,) if y is None else (X, y)), **params)
+    estimator.fit(*arguments(X, y), **params)
     return estimator
 
 
