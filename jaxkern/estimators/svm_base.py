@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import issymmetric
 from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
@@ -101,6 +102,8 @@ class SVMEstimator(KernelEstimator, abc.ABC):
             matrix = self._matrix(X, X)
             if matrix.shape != (X.shape[0],) * 2:
                 raise ValueError(f"A precomputed kernel must be square, not shape {matrix.shape}.")
+            if not issymmetric(matrix):  # The dual sees only this part, and the solver would cycle.
+                matrix = (matrix + matrix.T) / 2
             size = size_class(len(matrix))
             kernel = Precomputed(np.pad(matrix, (0, size - len(matrix))))
         return self._configured(kernel), Precomputed.rows(X.shape[0], working_dtype(self.dtype))

@@ -114,14 +114,14 @@ class Search:
                 self._merit.drop_logarithm()
                 winner = self._eliminate()
         self._merit.release()
-        self._winner = winner
         if winner.best is None:
             problem, space = self._problem, winner.space
             model = replace(space.model, space.values(space.typical))
             rows = slice(problem.rows)
             raise explain_failure(model, problem.X[rows], problem.y[rows], problem.weight[rows])
         self.best, self.converged = winner.best.outcome, winner.converged and not self._is_stopped
-        self.at_bounds = winner.space.at_bounds(winner.best.point)
+        self._winner, self._end = winner, winner.best.point
+        self.at_bounds = winner.space.at_bounds(self._end)
         self.message = (
             "Converged."
             if self.converged
@@ -133,11 +133,15 @@ class Search:
 
     def visit(self, values: dict[str, Numbers]) -> Point | None:
         """After `run`, evaluate the best model at other values on all rows. None if that fails."""
-        space = self._winner.space
-        point = space.point(space.values(self._winner.best.point) | values)
-        trial = self._evaluate(self._winner, self._stages[-1], point)
+        winner, last = self._winner, self._stages[-1]
+        point = winner.space.point(winner.space.values(self._end) | values)
+        try:
+            trial = self._evaluate(winner, last, point)
+        except NotPositive:
+            self._merit.drop_logarithm()
+            trial = self._evaluate(winner, last, point)
         self._merit.release()
-        return trial.outcome
+        return trial.outcome  # type: ignore[no-any-return]
 
     @property
     def hit_step_limit(self) -> bool:
