@@ -193,6 +193,7 @@ class Periodic(Mapped):
 
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         shape = X.shape[1:] if ard else np.shape(self.length_scale)
+        period: Numbers
         if np.ndim(self.period):
             guesses = enumerate(per_feature(self.period, X, "period"))  # type: ignore[arg-type]
             period = np.array([likely_period(X[:, [j]], y, float(guess)) for j, guess in guesses])

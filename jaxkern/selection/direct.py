@@ -12,19 +12,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-MOST_POINTS = 128
-"""A larger lattice is thinned to this size first, and no flood evaluates more points."""
-MARGIN = 2.0
-"""A flood goes on from each point within this many standard errors of the best."""
-FINE_MARGIN = 1.0
-"""The same, for the flood of a whole lattice that follows that of the thinned one."""
-REFINING_STEPS = (1 / 2, 1 / 4)
-"""In lattice steps. Finer ones would mostly fit the noise of the folds."""
-MOST_MOVES = 3
-"""How often the refinement may move at each step length."""
-FEWEST_STEPS, MOST_STEPS = 5, 8
-"""The number of values on an axis that is given by its ends."""
-# With more axes than this, a point has too many diagonal neighbours.
+# A larger lattice is thinned to this size first, and no flood evaluates more points.
+_MOST_POINTS = 128
+# A flood goes on from each point within so many standard errors of the best: on the thinned
+# lattice, and then on the whole one.
+_MARGIN, _FINE_MARGIN = 2.0, 1.0
+# In lattice steps. Finer ones would mostly fit the noise of the folds.
+_REFINING_STEPS = 1 / 2, 1 / 4
+_MOST_MOVES = 3
+# The number of values on an axis that is given by its ends.
+_FEWEST_STEPS, _MOST_STEPS = 5, 8
+# With more axes than this, a point has too many diagonal neighbours, and the box too many corners.
 _MOST_DIAGONAL_AXES = 3
 
 Axis: TypeAlias = Sequence[float]
@@ -38,11 +36,11 @@ class Estimate(NamedTuple):
     noise: float = 0.0
 
 
-def steps_between(low: float, high: float) -> list[float]:
+def steps_between(low: float, high: float, fewest: int = _FEWEST_STEPS) -> list[float]:
     """An axis with these ends: about a value for each decade if they are positive."""
     if low <= 0:
-        return np.linspace(low, high, FEWEST_STEPS).tolist()
-    count = np.clip(round(math.log10(high / low)) + 1, FEWEST_STEPS, MOST_STEPS)
+        return np.linspace(low, high, _FEWEST_STEPS).tolist()
+    count = np.clip(round(math.log10(high / low)) + 1, fewest, _MOST_STEPS)
     return np.geomspace(low, high, count).tolist()
 
 
@@ -53,8 +51,12 @@ def maximise(
     *,
     budget: float = math.inf,
     is_exhaustive: bool = False,
-) -> None:
+) -> bool:
     """Call `score` on the points that may beat the best so far, the most promising first.
+
+    A limited search stays on the lattice, near the known points. One without a limit trusts them
+    less: it also tries the corners, where scorers find degenerate models, and ends between the
+    lattice's points.
 
     Args:
         score: Of a value for each axis. The caller keeps what it finds.
@@ -62,26 +64,34 @@ def maximise(
         known: Points that have been scored already, on the lattice or off it.
         budget: The most calls.
         is_exhaustive: Whether to score the whole (thinned) lattice, however bad its points.
+
+    Returns:
+        Whether it ended within the budget.
     """
     scored = {tuple(map(_position, axes, values)): found for values, found in known}
-    sizes = [len(axis) for axis in axes]
-    proposals = _proposals(scored, sizes, math.inf if is_exhaustive else MARGIN)
-    for position in itertools.islice(proposals, None if budget == math.inf else int(budget)):
+    sizes, margin = [len(axis) for axis in axes], math.inf if is_exhaustive else _MARGIN
+    for count, position in enumerate(_proposals(scored, sizes, margin, budget == math.inf)):
+        if count + 1 > budget:
+            return False
         scored[position] = score(list(map(_value, axes, position)))
+    return True
 
 
 def _proposals(
-    scored: dict[Position, Estimate], sizes: list[int], margin: float
+    scored: dict[Position, Estimate], sizes: list[int], margin: float, is_thorough: bool
 ) -> Iterator[Position]:
     """The positions to score, each of which must be in `scored` before the next is asked for."""
     whole, thinned = [list(range(size)) for size in sizes], _thinned(sizes)
     if not scored:
         yield tuple(ticks[len(ticks) // 2] for ticks in thinned)
+    if is_thorough and len(sizes) <= _MOST_DIAGONAL_AXES:
+        corners = itertools.product(*((0, size - 1) for size in sizes))
+        yield from (corner for corner in corners if corner not in scored)
     yield from _flood(scored, thinned, margin)
     if thinned != whole:
-        yield from _flood(scored, whole, FINE_MARGIN)
-    for step in REFINING_STEPS:
-        yield from _refine(scored, sizes, step)
+        yield from _flood(scored, whole, _FINE_MARGIN)
+    if is_thorough:
+        yield from _refine(scored, sizes)
 
 
 def _flood(
@@ -89,7 +99,7 @@ def _flood(
 ) -> Iterator[Position]:
     """Neighbours of the points near the best, and of failures, which may hide anything."""
     spent: set[Position] = set()
-    for _ in range(MOST_POINTS):
+    for _ in range(_MOST_POINTS):
         ranked = _best_first(scored)
         best = scored[ranked[0]]
         floor = -math.inf if margin == math.inf else best.score - margin * best.noise
@@ -104,16 +114,23 @@ def _flood(
             return
 
 
-def _refine(scored: dict[Position, Estimate], sizes: list[int], step: float) -> Iterator[Position]:
-    """A compass search: a step each way along each axis, from wherever the best point is."""
-    for _ in range(MOST_MOVES):
-        centre = _best_first(scored)[0]
-        if math.isnan(scored[centre].score):
-            return
-        for axis, change in itertools.product(range(len(sizes)), (-step, step)):
-            moved = round(min(max(centre[axis] + change, 0), sizes[axis] - 1), 9)
-            if (position := _with(centre, axis, moved)) not in scored:
-                yield position
+def _refine(scored: dict[Position, Estimate], sizes: list[int]) -> Iterator[Position]:
+    """A compass search around the best point, while its scores differ by more than their noise."""
+    for step in _REFINING_STEPS:
+        for _ in range(_MOST_MOVES):
+            centre = _best_first(scored)[0]
+            (best, noise), around = scored[centre], []
+            if math.isnan(best):
+                return
+            for axis, change in itertools.product(range(len(sizes)), (-step, step)):
+                moved = round(min(max(centre[axis] + change, 0), sizes[axis] - 1), 9)
+                if (position := _with(centre, axis, moved)) not in scored:
+                    yield position
+                around.append(scored[position].score - best)
+            if not any(abs(change) > noise for change in around):
+                return
+            if not any(change > noise for change in around):
+                break
 
 
 def _best_first(scored: dict[Position, Estimate]) -> list[Position]:
@@ -145,7 +162,7 @@ def _with(position: Position, axis: int, at: float) -> Position:
 def _thinned(sizes: list[int]) -> list[list[int]]:
     """Evenly spread positions on each axis, its ends included."""
     counts = list(sizes)
-    while math.prod(counts) > MOST_POINTS and max(counts) > 2:
+    while math.prod(counts) > _MOST_POINTS and max(counts) > 2:
         counts[counts.index(max(counts))] -= 1
     return [
         np.linspace(0, size - 1, count).round().astype(int).tolist()

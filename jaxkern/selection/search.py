@@ -185,15 +185,6 @@ class Search:
         for guard, origin in holder.leads.follow(holder.guard, *found) if found else []:
             rival = _Candidate(holder.number, guard, origin, holder.leads)
             self._advance(rival, stage)
-            if DEBUG:
-                print(
-                    "   rival",
-                    stage.rows,
-                    len(rival.trials),
-                    round(holder.merit - rival.merit, 3),
-                    holder.leads.correlation,
-                    guard.relevant,
-                )
             if rival.merit < holder.merit - _SAME:
                 return self._challenged(rival, stage)
             if self._is_stopped:
@@ -284,8 +275,3 @@ def _spaces(models: list[Any], problem: Problem, options: Options) -> list[Space
         Space(model, problem.observations, options.ard, [*fixed, *per_row(model)], bounds)
         for model in models
     ]
-
-
-import os
-
-DEBUG = os.environ.get("DBG")

@@ -147,10 +147,10 @@ class Space:
         """
         if not isinstance(self.model, Tunable):
             return []
-        X, *rest = self.observations
+        X, y, weight = self.observations
         values = self.values(self.typical)
         ranges = replace(self.model, values).ranges(
-            (X / factors).astype(X.dtype), *rest, ard=self._ard
+            (X / factors).astype(X.dtype), y, weight, ard=self._ard
         )
         names = [axis.name for axis in self.axes if axis.is_width and axis.name in ranges]
         return [self.point(values | {name: ranges[name].start}) for name in names]

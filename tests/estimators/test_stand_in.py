@@ -136,11 +136,11 @@ def as_dict(model, X, y):
     return {name: get_scorer(name)(model, X, y) for name in SEVERAL}
 
 
-def worst(table):
-    return table["rank_test_r2"].argmax()
+def smoothest(table):
+    return (table["param_alpha"] / table["param_gamma"]).argmax()
 
 
-@pytest.mark.parametrize("refit", ["neg_max_error", False, worst])
+@pytest.mark.parametrize("refit", ["neg_max_error", False, smoothest])
 @pytest.mark.parametrize("scoring", [SEVERAL, as_dict])
 def test_several_scores(scoring, refit):
     ours, theirs = both(RIDGE, GRID, scoring=scoring, refit=refit, return_train_score=True)
@@ -151,7 +151,7 @@ def test_several_scores(scoring, refit):
     for name in [refit] if isinstance(refit, str) else SEVERAL:
         assert_no_worse(ours, theirs, f"mean_test_{name}")
     assert (ours.cv_results_["mean_fit_time"] > 0).all()
-    if refit is worst:
+    if refit is smoothest:
         assert ours.best_params_ == pytest.approx(theirs.best_params_)
 
 

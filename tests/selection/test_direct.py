@@ -44,8 +44,13 @@ def test_crosses_ties_and_failures(plateau):
 
 @pytest.mark.parametrize(("noise", "crosses"), [(0.01, False), (0.1, True)])
 def test_crosses_a_dip_only_if_noise_could_explain_it(noise, crosses):
-    found = scored(lambda a: {-3: 1.0, 3: 1.1}.get(a, 0.9), [DECADES], [(1e-3,)], noise)
+    found = scored(lambda a: {-3: 1.0, 3: 1.1}.get(a, 0.9), [DECADES], [(1e-3,)], noise, budget=50)
     assert ((1e3,) in found) == crosses
+
+
+def test_tries_the_corners_if_it_has_no_limit():
+    found = scored(lambda a, b: 1.0 if a == b == -3 else bowl(a, b), known=[(10, 10)])
+    assert found[1e-3, 1e-3] == 1 and len(found) < 30
 
 
 def test_keeps_to_its_budget_and_its_box():
@@ -57,7 +62,7 @@ def test_keeps_to_its_budget_and_its_box():
 
 def test_a_large_lattice_is_thinned():
     found = scored(bowl, [np.logspace(-3, 3, 25).tolist()] * 4)
-    assert max(found.values()) == pytest.approx(0) and len(found) < 2 * direct.MOST_POINTS
+    assert max(found.values()) == pytest.approx(0) and len(found) < 2 * direct._MOST_POINTS
 
 
 def test_an_axis_through_zero_is_linear():

@@ -236,7 +236,7 @@ def test_a_model_from_outside():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"fixed": ["gamma"]}, r"'gamma'.*\['kernel__gamma', 'alpha'\]"),
+        ({"fixed": ["gama"]}, r"'gama'.*\['kernel__gamma', 'alpha'\]"),
         ({"bounds": {"alpha": (2, 1)}}, "wrong order"),
         ({"bounds": {"alpha": (-1, 1)}}, "alpha is positive"),
         ({"bounds": {"alpha": 1}}, r"must be \(low, high\)"),

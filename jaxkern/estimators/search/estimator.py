@@ -150,7 +150,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         searched = whole.limited(choices[0].estimator, options.seed)
         explorers = self._search(choices, searched, options)
 
-        rows = [row for explorer in explorers for row in explorer.rows]
+        rows = [row for explorer in explorers for row in explorer.competitors]
         report_failed_fits(rows, scorers.error_score)
         self._require_a_score(explorers, scorers)
         scorers.report()
@@ -194,7 +194,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         scores = [
             row.scores(f"test_{target}", scorers.error_score)
             for explorer in explorers
-            for row in explorer.rows
+            for row in explorer.competitors
             for target in scorers.targets
         ]
         if np.isnan(np.array(scores)).any(1).all():
@@ -214,7 +214,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
                 raise IndexError(f"best_index_ index out of range: refit gave {index}.")
         else:
             index = table[f"rank_test_{target}"].argmin()
-        explorer, row = [(one, row) for one in explorers for row in one.rows][int(index)]
+        explorer, row = [(one, row) for one in explorers for row in one.competitors][int(index)]
         self.history_, self.converged_ = explorer.history, explorer.converged
         self.at_bounds_ = explorer.at_bounds(row)
         if self.refit or not self.multimetric_:

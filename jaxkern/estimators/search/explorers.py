@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from jaxkern.boundary import float64_scope
 from jaxkern.estimators.scoring import name_of
 from jaxkern.estimators.search import effort
-from jaxkern.estimators.search.grid import Choice
+from jaxkern.estimators.search.grid import ROUNDING, Choice
 from jaxkern.estimators.search.lattices import around_descent, around_fit, level
 from jaxkern.estimators.search.results import Row
 from jaxkern.estimators.search.task import Task
@@ -25,21 +25,24 @@ from jaxkern.selection.direct import Estimate, maximise
 from jaxkern.selection.search import Options, Search
 from jaxkern.status import SolveError
 
-# Through its logarithm, a value of the grid comes back rounded by less than this share.
-_ROUNDING = 1e-12
-
 
 class Explorer(abc.ABC):
     """Scores the points of one choice.
 
     Attributes:
         rows: All that have been scored.
+        competitors: Those among them that may be chosen.
     """
 
     def __init__(self, choice: Choice, validation: Validation) -> None:
         self._choice, self._validation = choice, validation
         self._tested = sum(len(test) for _, test in validation.splits)
         self.rows: list[Row] = []
+        self._on_grid: list[Row] | None = None
+
+    @property
+    def competitors(self) -> list[Row]:
+        return self._on_grid or self.rows
 
     @property
     @abc.abstractmethod
@@ -60,23 +63,52 @@ class Explorer(abc.ABC):
         return [
             name
             for name, span in self._choice.ranges.items()
-            if span and np.isclose(np.c_[row.params[name]], span.bounds, _ROUNDING, 0).any()
+            if span and np.isclose(np.c_[row.params[name]], span.bounds, ROUNDING, 0).any()
         ]
 
     def explore(self, is_exhaustive: bool) -> None:
         """Search on each score that is to be maximised."""
+        targets = self._validation.scorers.targets
+        finished = [self._maximise(target, is_exhaustive) for target in targets]
+        if all(finished) and not self._validation.is_pooled:
+            self._prefer_the_grid()
+
+    def _maximise(self, target: str, is_exhaustive: bool) -> bool:
+        """Whether all of the lattice that could hold the best score has been seen."""
+        budget = math.inf if is_exhaustive else self._budget(target)
+        if not (budget and self.lattice):
+            return False
+        known = [
+            ([level(row.params[name]) for name in self.lattice], self._estimate(target, row))
+            for row in self.rows
+        ]
+        score, axes = functools.partial(self._score, target), [*self.lattice.values()]
+        return maximise(score, axes, known, budget=budget, is_exhaustive=is_exhaustive)
+
+    def _prefer_the_grid(self) -> None:
+        """Keep only the grid's points, in its order, unless another is better by a standard error.
+
+        A smaller lead is mostly the luck of the folds, and its model is as often worse as better.
+        """
+        ranges = self._choice.ranges
+        on_grid = [
+            row
+            for row in self.rows
+            if all(span and span.holds(row.params[name]) for name, span in ranges.items())
+        ]
         for target in self._validation.scorers.targets:
-            budget = math.inf if is_exhaustive else self._budget(target)
-            if budget and self.lattice:
-                known = [
-                    (
-                        [level(row.params[name]) for name in self.lattice],
-                        self._estimate(target, row),
-                    )
-                    for row in self.rows
-                ]
-                score, axes = functools.partial(self._score, target), [*self.lattice.values()]
-                maximise(score, axes, known, budget=budget, is_exhaustive=is_exhaustive)
+            theirs, ours = (self._best(target, rows) for rows in (on_grid, self.rows))
+            if not ours.score <= theirs.score + theirs.noise:
+                return
+        self._on_grid = sorted(
+            on_grid, key=lambda row: [row.params[name] for name in sorted(ranges)]
+        )
+
+    def _best(self, target: str, rows: list[Row]) -> Estimate:
+        estimates = (self._estimate(target, row) for row in rows)
+        return max(
+            (one for one in estimates if not math.isnan(one.score)), default=Estimate(math.nan)
+        )
 
     @abc.abstractmethod
     def _visit(self, values: dict[str, float]) -> Row | None:
@@ -163,7 +195,9 @@ class Descent(Explorer):
             return math.inf
         descended = [self._estimate(target, row) for row in self._descended]
         scorer = _leading_name(self._choice, validation)
-        return effort.budget(scorer, descended, validation.size, validation.is_pooled)
+        return effort.budget(
+            scorer, descended, validation.size, validation.is_pooled, self._task.model.has_kinks
+        )
 
     def _visit(self, values: dict[str, float]) -> Row | None:
         task, began = self._task, time.perf_counter()
@@ -181,7 +215,7 @@ class Descent(Explorer):
             can_refit = is_asked_for and not self._validation.is_pooled
             return self._validation.refit(self._choice, wanted) if can_refit else None
         found = task.values(point)
-        found |= {n: wanted[n] for n in values if np.allclose(found[n], wanted[n], _ROUNDING, 0)}
+        found |= {n: wanted[n] for n in values if np.allclose(found[n], wanted[n], ROUNDING, 0)}
         return task.score(found, point, time.perf_counter() - began)
 
 

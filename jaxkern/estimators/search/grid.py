@@ -23,8 +23,10 @@ from jaxkern.kernels import Kernel
 from jaxkern.params import hyperparameters
 from jaxkern.selection.direct import steps_between
 
-TAIL = 1e-3
-"""The share of a distribution that is cut off at an end that is infinite or zero."""
+ROUNDING = 1e-12
+"""Through its logarithm, a value of the grid comes back rounded by less than this share."""
+# The share of a distribution that is cut off at an end that is infinite or zero.
+_TAIL = 1e-3
 # The lattice of a range from zero starts at this share of its other end.
 _NEAR_ZERO = 1e-4
 
@@ -44,12 +46,16 @@ class Span(NamedTuple):
     def bounds(self) -> tuple[float, float]:
         return 0.0 if self.is_open else float(self.values[0]), float(self.values[-1])
 
+    def holds(self, value: Any) -> bool:
+        """Whether a value is one of the lattice's, but for rounding."""
+        return np.ndim(value) == 0 and bool(np.isclose(value, self.lattice, ROUNDING, 0).any())
+
     @property
     def lattice(self) -> list[float]:
         if len(self.values) > 2:
             return self.values
         low, high = self.values[0], self.values[-1]
-        return steps_between(low if low < high else _NEAR_ZERO * high, high)
+        return steps_between(low if low < high else _NEAR_ZERO * high, high, fewest=2)
 
 
 class Choice(NamedTuple):
@@ -112,13 +118,13 @@ def _listed(values: Any, draws: int, seed: int) -> Any:
         random = np.random.RandomState(seed)
         return _Draws(values.rvs(random_state=random) for _ in range(draws))
     if hasattr(values, "pmf"):
-        first, last = values.ppf([TAIL, 1 - TAIL]).astype(int)
-        spread = values.ppf(np.linspace(TAIL, 1 - TAIL, draws)).astype(int)
+        first, last = values.ppf([_TAIL, 1 - _TAIL]).astype(int)
+        spread = values.ppf(np.linspace(_TAIL, 1 - _TAIL, draws)).astype(int)
         every = np.arange(first, last + 1) if last - first < draws else np.unique(spread)
         return _Draws(every[values.pmf(every) > 0].tolist())
     ends = np.array(values.support(), float)
     return steps_between(
-        *np.where(np.isfinite(ends) & (ends != 0), ends, values.ppf([TAIL, 1 - TAIL]))
+        *np.where(np.isfinite(ends) & (ends != 0), ends, values.ppf([_TAIL, 1 - _TAIL]))
     )
 
 
