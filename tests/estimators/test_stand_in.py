@@ -275,3 +275,15 @@ def test_errors_say_what_to_change(estimator, name, message):
 def test_an_unused_parameter_beside_others_only_warns():
     with pytest.warns(UserWarning, match="does not use"):
         GradientSearchCV(RIDGE, GRID | {"coef0": [0, 1]}).fit(X, Y)
+
+
+def test_on_a_noisy_score_the_grids_own_choice_stands():
+    grid = {"C": CS, "gamma": [0.01, 0.1, 1]}
+    ours, theirs = both(SVC(), grid, y=RARE, scoring="f1")
+    assert ours.best_params_ == pytest.approx(theirs.best_params_)
+    assert len(ours.history_) > len(ours.cv_results_["params"])
+
+
+def test_a_clear_lead_between_the_grids_points_is_taken():
+    ours, theirs = both(RIDGE, {"alpha": [1e-9, 1e3, 1e4], "gamma": [1e-5, 1e2, 1e3]})
+    assert ours.best_score_ > theirs.best_score_ + 0.1

@@ -66,7 +66,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         random_state: The seed of the subsamples that the search starts on.
 
     Attributes:
-        cv_results_: As in scikit-learn, with a row for each point that was scored on all rows.
+        cv_results_: As in scikit-learn, with a row for each point that competed. On noisy scores,
+            those between the grid's own compete only if one is better by a standard error.
         best_index_, best_params_: The chosen row, unless there are several scorers and no `refit`.
         best_score_: Its mean score, unless `refit` is a function.
         best_estimator_, refit_time_: Its fit to all rows, and the seconds that took.
