@@ -11,11 +11,13 @@ from jax import lax
 
 from jaxkern.boundary import float64_scope, precise_method, protected
 from jaxkern.inputs import as_rows, in_one_dtype, pad_rows, require_columns
+from jaxkern.kernels.mapped import Function
 from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.devices import map_blocks
 from jaxkern.linalg.products import gram, gram_diagonal
 from jaxkern.linalg.regularised import System
 from jaxkern.models.expansion import Expansion, in_chunks
+from jaxkern.models.mean import row_means
 from jaxkern.params import (
     cast,
 )
@@ -34,6 +36,7 @@ class Posterior(Expansion):
 
     Attributes:
         row_noise: The noise of each training row, over the amplitude.
+        mean_function: The prior mean of one row, or None if that is the constant `intercept`.
         factor: What `solver` made of the training system, or None until that is needed.
     """
 
@@ -42,6 +45,14 @@ class Posterior(Expansion):
     row_noise: Numbers = eqx.field(repr=False)
     solver: ExactSolver = eqx.field(repr=False)
     factor: Any = eqx.field(default=None, repr=False)
+    mean_function: Function | None = eqx.field(default=None, repr=False)
+
+    def evaluate(self, X: Numbers) -> Numbers:
+        values = super().evaluate(X)
+        if self.mean_function is None:
+            return values
+        means = row_means(self.mean_function, self._queries(X))
+        return (values.reshape(len(values), -1) + means).reshape(values.shape)
 
     def factorised(self) -> "Posterior":
         """The fit with its factor. A direct call keeps it for the next one."""
