@@ -18,8 +18,9 @@ from jaxkern.qp.derivative import jitter_share
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.solver import Solution
 
-# Up to this many support vectors, one matrix on them serves all duals.
-_MOST_STORED = 2500
+# Up to so many support vectors, one matrix on them serves all duals. Each dual raises the limit,
+# since a matrix of its own has a fixed cost.
+_STORED, _STORED_PER_DUAL, _MOST_STORED = 2500, 10, 5000
 
 
 class DualSlopes(NamedTuple):
@@ -62,7 +63,7 @@ class SolvedDuals(NamedTuple):
         anchors = self._anchors(is_free)
         rows, places = self._rows_of((a != 0) | anchors)
         centers, queries = self.X[self.train[rows]], self.X[self.test]
-        matrix = _Matrix.of(self.kernel, centers)
+        matrix = _Matrix.of(self.kernel, centers, duals=len(a))
         pulled = kernel_product(self.kernel, centers, queries, G)
 
         V, beta, totals = np.zeros_like(pulled), np.zeros(len(a)), G.sum(0)
@@ -125,8 +126,9 @@ class _Matrix(NamedTuple):
     diagonal: np.ndarray
 
     @classmethod
-    def of(cls, kernel: Kernel, X: np.ndarray) -> "_Matrix":
-        stored = gram(kernel, X) if len(X) <= _MOST_STORED else None
+    def of(cls, kernel: Kernel, X: np.ndarray, duals: int) -> "_Matrix":
+        is_small = len(X) <= min(_STORED + _STORED_PER_DUAL * duals, _MOST_STORED)
+        stored = gram(kernel, X) if is_small else None
         return cls(kernel, X, stored, diagonal(kernel, X) if stored is None else stored.diagonal())
 
     def solve_bordered(

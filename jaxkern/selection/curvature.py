@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 _MEMORY = 40
-MODE = "min"
 
 
 class Quadratic(NamedTuple):
@@ -67,11 +66,8 @@ class Curvature:
         # Outside the span of these vectors nothing is known, and no step is taken.
         basis = np.linalg.qr(np.column_stack([slopes, *(v for pair in pairs for v in pair)])).Q
         if pairs:
-            s, y = pairs[-1]
-            scale = y @ y / (s @ y) if MODE == "last" else min(s @ y / (s @ s) for s, y in pairs)
-            if MODE == "minyy":
-                scale = min(y @ y / (s @ y) for s, y in pairs)
-            scale = min(self.unexplored, scale)
+            # BFGS soon corrects a curvature that is too low, but hardly one that is too high.
+            scale = min(self.unexplored, *(y @ y / (s @ y) for s, y in pairs))
         else:
             scale = np.abs(slopes).max(initial=0) or 1
         hessian = scale * np.eye(basis.shape[1])

@@ -73,7 +73,7 @@ def scan_valley(evaluate: Evaluate, space: Space, rise: float) -> None:
     others = [axis for axis in space.axes if axis.is_logarithmic and not axis.is_width]
     if len(others) + 1 != len(space.axes):
         return
-    for origin in (point for factor in _WIDER for point in space.magnified(factor)):
+    for origin in (point for factor in _WIDER for _, point in space.magnified(factor)):
         best = first = evaluate(origin)
         for axis, stride in itertools.product(others, (-2 * _DECADE, 2 * _DECADE)):
             if best is first:

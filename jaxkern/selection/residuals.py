@@ -25,6 +25,8 @@ _BINS = 6
 _FALSE_ALARMS = 0.1
 # The weakest correlation that is worth a descent, and how it must grow to be worth another.
 _LEAST_CORRELATION, _GROWTH = 0.05, 1.25
+# In log coordinates. The descent has seen any nearer width already.
+_NEW_WIDTH = 1
 # The share of a squared distance that the other columns start with.
 _BACKGROUND = 0.03
 _ROWS_TO_UNTIE = 2
@@ -44,9 +46,13 @@ class Leads:
     selections: set[frozenset[int]] = dataclasses.field(default_factory=set)
 
     def follow(
-        self, guard: Guard, X: np.ndarray, residuals: np.ndarray
+        self, guard: Guard, end: np.ndarray, X: np.ndarray, residuals: np.ndarray
     ) -> Iterator[tuple[Guard, np.ndarray | None]]:
-        """Points to descend from, or None to scan for one, each with its guard."""
+        """Points to descend from, or None to scan for one, each with its guard.
+
+        Args:
+            end: Where the descent that left these residuals ended.
+        """
         space = guard.space
         if not any(axis.is_width for axis in space.axes):
             return
@@ -63,7 +69,9 @@ class Leads:
         ripple = find_ripple(X, residuals)
         if ripple.correlation > max(_LEAST_CORRELATION, _GROWTH * self.correlation):
             self.correlation = ripple.correlation
-            yield from ((guard, point) for point in space.magnified(ripple.magnification))
+            for axis, point in space.magnified(ripple.magnification):
+                if abs((point - end)[axis.where].mean()) > _NEW_WIDTH:
+                    yield guard, point
 
     def _by_columns(
         self, guard: Guard, X: np.ndarray, residuals: np.ndarray
@@ -79,7 +87,7 @@ class Leads:
         self.selections.add(frozenset(relevant))
         shares = np.full(features, _BACKGROUND)
         shares[list(relevant)] = features / len(relevant)
-        for point in guard.space.magnified(shares**0.5):
+        for _, point in guard.space.magnified(shares**0.5):
             yield guard._replace(relevant=relevant), point
 
 

@@ -171,9 +171,14 @@ class Search:
 
     def _advanced(self, field: list[_Candidate], stage: Stage) -> Iterator[_Candidate]:
         """Each candidate at its best on this stage, until the callback stops the search."""
+        is_final = stage is self._stages[-1] and not self._problem.is_marginal
+        cutoff = np.inf
         for candidate in field:
-            self._advance(candidate, stage)
-            yield self._challenged(candidate, stage)
+            gain = self._advance(candidate, stage, cutoff if candidate.best else np.inf)
+            if is_final:
+                # All come from their optimum on half of the rows, and so have similar gains left.
+                cutoff = min(cutoff, candidate.merit + 2 * gain + _SAME)
+            yield candidate if candidate.merit > cutoff else self._challenged(candidate, stage)
             if self._is_stopped:
                 return
 
@@ -182,7 +187,9 @@ class Search:
         if holder.best is None or self._is_stopped or not self._options.max_steps:
             return holder
         found = stage.objective.residuals(holder.best.outcome.predictions)
-        for guard, origin in holder.leads.follow(holder.guard, *found) if found else []:
+        for guard, origin in (
+            holder.leads.follow(holder.guard, holder.best.point, *found) if found else []
+        ):
             rival = _Candidate(holder.number, guard, origin, holder.leads)
             self._advance(rival, stage)
             if rival.merit < holder.merit - _SAME:
@@ -191,16 +198,22 @@ class Search:
                 break
         return holder
 
-    def _advance(self, candidate: _Candidate, stage: Stage) -> None:
-        """Carry a candidate from its best point so far to its best on this stage."""
+    def _advance(self, candidate: _Candidate, stage: Stage, cutoff: float = np.inf) -> float:
+        """Carry a candidate to its best on this stage, unless its merit starts above `cutoff`.
+
+        Returns:
+            What the descent gained, or infinity if that says nothing about other candidates.
+        """
         with contextlib.suppress(_Stopped):
             is_new = candidate.best is None
             self._start(candidate, stage)
-            if candidate.best is None or self._is_stopped:
-                return
-            candidate.converged = self._descend(candidate, candidate.best, stage, is_new)
+            if (start := candidate.best) is None or start.merit > cutoff or self._is_stopped:
+                return np.inf
+            candidate.converged = self._descend(candidate, start, stage, is_new)
             if stage is not self._stages[-1] and not candidate.has_signal:
                 candidate.has_signal = stage.objective.shows_signal(*candidate.best.outcome[1:])
+            return np.inf if is_new else start.merit - candidate.merit
+        return np.inf
 
     def _start(self, candidate: _Candidate, stage: Stage) -> None:
         """Evaluate where the candidate stands, and scan if that tells nothing."""

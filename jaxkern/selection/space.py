@@ -139,8 +139,8 @@ class Space:
             gradient[where] = np.ravel(slopes[name] * (values[name] if is_logarithmic else unit))
         return gradient
 
-    def magnified(self, factors: Numbers) -> list[np.ndarray]:
-        """For each width, the typical point with that width fit for details `factors` times finer.
+    def magnified(self, factors: Numbers) -> list[tuple[Axis, np.ndarray]]:
+        """Each width, and the typical point with it narrowed to details `factors` times finer.
 
         Args:
             factors: One for all columns of X, or one for each.
@@ -152,8 +152,8 @@ class Space:
         ranges = replace(self.model, values).ranges(
             (X / factors).astype(X.dtype), y, weight, ard=self._ard
         )
-        names = [axis.name for axis in self.axes if axis.is_width and axis.name in ranges]
-        return [self.point(values | {name: ranges[name].start}) for name in names]
+        widths = [axis for axis in self.axes if axis.is_width and axis.name in ranges]
+        return [(one, self.point(values | {one.name: ranges[one.name].start})) for one in widths]
 
     def at_bounds(self, point: np.ndarray) -> list[str]:
         touches = ((point <= self.low) | (point >= self.high)) & (self.low < self.high)
