@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxkern.inputs import as_numbers, is_single
+from jaxkern.inputs import as_numbers, column_names, is_single
+from jaxkern.params import for_columns
 from jaxkern.runtime.hardware import require_own_process, working_dtype
 from jaxkern.runtime.precision import Numbers, holds_numbers, is_traced, is_tracing, on_host
 from jaxkern.runtime.printing import Readable
@@ -43,6 +44,10 @@ def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        # A fit has found the columns that its kernel names, and checks X against its own.
+        names = column_names((dict(zip(parameters, args, strict=False)) | kwargs).get("X"))
+        if names and args and not isinstance(args[0], Precise):
+            args = for_columns(args[0], names), *args[1:]  # type: ignore[assignment]
         if not is_tracing():
             with float64_scope():
                 result = function(*map(_restored, args), **kwargs)

@@ -20,10 +20,11 @@ from jaxkern.kernels import (
     Sigmoid,
 )
 from jaxkern.models import Expansion
-from jaxkern.params import hyperparameters, settings, with_setting
+from jaxkern.params import for_columns, hyperparameters, settings, with_setting
 from jaxkern.runtime.hardware import require_memory
 
 F = TypeVar("F", bound=Expansion)
+K = TypeVar("K")
 
 NAMED_KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
     "additive_chi2": (AdditiveChi2, ()),
@@ -48,6 +49,10 @@ class HoldsKernel(BaseEstimator):
         """Store the constructor's arguments unchanged, as scikit-learn requires."""
         for name in parameters.keys() - {"self"}:
             setattr(self, name, parameters[name])
+
+    def _located(self, kernel: K) -> K:
+        """The kernel, with the columns that it names found among those of the last fit."""
+        return for_columns(kernel, getattr(self, "feature_names_in_", None))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params: dict[str, Any] = super().get_params(deep)
@@ -96,7 +101,7 @@ class KernelEstimator(HoldsKernel):
 
     def _native_kernel(self, X: Any) -> Kernel:
         if isinstance(self.kernel, Kernel):
-            return self.kernel
+            return self._located(self.kernel)
         kind, names = NAMED_KERNELS[self.kernel]
         arguments = {name: getattr(self, name) for name in names}
         if "gamma" in names and isinstance(self.gamma, str | None):

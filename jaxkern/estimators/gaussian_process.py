@@ -108,7 +108,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
         varies = self.normalize_y & (y.std(0) > 10 * np.finfo(dtype).eps * np.abs(y).max(0))
         self._mean, self._scale = self.normalize_y * y.mean(0), np.where(varies, y.std(0), 1)
         self.X_train_, self.y_train_ = X, (y - self._mean) / self._scale
-        self.kernel_ = clone(self._prior_kernel(), safe=False)
+        self.kernel_ = self._located(clone(self._prior_kernel(), safe=False))
         self.amplitude_, self.noise_ = 1.0, 0.0
         try:
             if self.optimizer is not None:

@@ -8,6 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import NAMED_KERNELS, HoldsKernel, dense, held
 from jaxkern.estimators.driver import options_of, resolve_splits
 from jaxkern.estimators.ridge import KernelRidge
@@ -16,6 +17,7 @@ from jaxkern.inputs import as_dataset
 from jaxkern.kernels import RBF, Kernel, Matern
 from jaxkern.kernels.distances import typical_gamma
 from jaxkern.models import Expansion, Ridge
+from jaxkern.models.conformal import Conformal
 from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.selection.search import Options
@@ -41,6 +43,7 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, HoldsKernel):
         best_score_: The held-out R², which is optimistic, since it was maximised.
         best_estimator_: The fitted `KernelRidge`, whose `dual_coef_` and `intercept_` are here too.
         n_rows_searched_: The rows behind that score, which `max_rows` limits.
+        conformal_: The calibration behind `predict_interval`.
         history_: As in `jaxkern.tune`.
 
     Example:
@@ -77,9 +80,9 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, HoldsKernel):
         dtype = working_dtype(self.dtype)
         X, y = validate_data(self, X, y, dtype=dtype, multi_output=True, y_numeric=True)
         X, y, weight = as_dataset(X, dense(y).astype(dtype), sample_weight)
-        kernels = self._candidates(Observations.of(X, y, weight).X)
+        kernels = self._located(self._candidates(Observations.of(X, y, weight).X))
         models = [Ridge(kernel, fit_intercept=True) for kernel in kernels]
-        result, hit_step_limit = tune_quietly(
+        result, search = tune_quietly(
             models,
             (X, y, weight),
             options_of(self, ard=any(map(_has_widths, kernels))),
@@ -88,11 +91,14 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, HoldsKernel):
             cv=resolve_splits(self, self.cv, X, y, groups=groups),
             loss=ScaledError.relative(y, weight),
         )
-        if hit_step_limit:
+        if search.hit_step_limit:
             warnings.warn(result.message, ConvergenceWarning, stacklevel=2)
         self.kernel_, self.alpha_ = result.model.kernel, float(result.model.alpha)
         self.best_score_, self.history_ = 1 - result.loss, result.history
         self.n_rows_searched_ = result.rows or len(X)
+        with float64_scope():
+            held_out = search.problem.held_out(search.best.predictions)
+            self.conformal_ = Conformal.of(self.kernel_, *held_out)
 
         best = KernelRidge(self.alpha_, kernel=self.kernel_, fit_intercept=True, dtype=self.dtype)
         best.n_features_in_ = self.n_features_in_
@@ -124,9 +130,36 @@ class KernelRidgeCV(MultiOutputMixin, RegressorMixin, HoldsKernel):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the targets of each row of X."""
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=self.dual_coef_.dtype)
+        X = self._queries(X)
         return self.best_estimator_.predict(X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Conformal intervals from the held-out residuals, wider where the error is larger.
+
+        They cover about this share of new rows that are like the training rows, or with `groups`
+        of rows from new groups. That holds on average, and not for each region of X.
+
+        Args:
+            coverage: The share of targets that should fall inside. With fewer than
+                `coverage / (1 - coverage)` training rows, the intervals are infinite.
+
+        Returns:
+            (low, high) on a last axis, for each row and target.
+
+        Example:
+            >>> low, high = KernelRidgeCV().fit(X, y).predict_interval(X_new, coverage=0.95).T
+        """
+        X = self._queries(X)
+        if not hasattr(self, "conformal_"):
+            raise ValueError("This model was saved without its held-out residuals. Fit it again.")
+        centres = self.best_estimator_.predict(X)
+        with float64_scope():
+            reach = self.conformal_.half_widths(X, coverage).reshape(centres.shape)
+        return np.stack([centres - reach, centres + reach], -1)
+
+    def _queries(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, dtype=self.dual_coef_.dtype)  # type: ignore[no-any-return]
 
 
 def _has_widths(kernel: Kernel) -> bool:

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels as theirs
 
-from jaxkern.kernels import Constant, Kernel, Product, RationalQuadratic, Sum
-from jaxkern.kernels.counterparts import Affine, ExpSineSquared, Power, Radial
+from jaxkern.kernels import Constant, Kernel, Power, Product, RationalQuadratic, Sum
+from jaxkern.kernels.counterparts import Affine, ExpSineSquared, Radial
 from jaxkern.kernels.white import Noisy, White
 from jaxkern.params import hyperparameters
 from jaxkern.runtime.precision import Numbers, on_numpy

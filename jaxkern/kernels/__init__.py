@@ -1,6 +1,6 @@
 """Kernels, one family a file."""
 
-from jaxkern.kernels.base import Constant, Kernel, Product, Sum
+from jaxkern.kernels.base import Constant, Kernel, Power, Product, Sum
 from jaxkern.kernels.dot_product import Linear, Polynomial, Sigmoid, Tanimoto
 from jaxkern.kernels.featurewise import AdditiveChi2, Chi2, Laplacian
 from jaxkern.kernels.mapped import Columns, Cosine, Periodic, Warped
@@ -21,6 +21,7 @@ __all__ = [
     "Matern",
     "Periodic",
     "Polynomial",
+    "Power",
     "Precomputed",
     "Product",
     "RationalQuadratic",

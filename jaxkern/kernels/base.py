@@ -1,9 +1,11 @@
 """The kernel interface, and sums, products and scaling of kernels."""
 
 import abc
+import numbers
 import operator
 from typing import Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,7 +97,13 @@ class Kernel(Tunable):
         return self._finite(diagonal(self, *in_one_dtype(as_rows(X))))
 
     def on(self, columns: Any) -> "Kernel":
-        """This kernel on some columns of X: a number, a list of them, a mask or a slice."""
+        """This kernel on some columns of X: a number or a name, a list of them, a mask or a slice.
+
+        Names are looked up in the DataFrame that the kernel or its model is called with.
+
+        Example:
+            >>> kernel = jk.Periodic().on("day") + jk.RBF().on(["east", "north"])
+        """
         from jaxkern.kernels.mapped import Columns  # That module builds on this one.
 
         return Columns(self, columns)
@@ -120,6 +128,11 @@ class Kernel(Tunable):
 
     def __rmul__(self, other: Numbers) -> "Product":
         return Product(_as_kernel(other), self)
+
+    def __pow__(self, exponent: float) -> "Power":
+        if not (isinstance(exponent, numbers.Real) and 0 < float(exponent) < np.inf):
+            raise ValueError(f"A kernel's exponent must be a positive number, not {exponent!r}.")
+        return Power(self, exponent)
 
 
 @compiled
@@ -239,6 +252,40 @@ class Product(Kernel):
             if isinstance(factor, Constant):
                 ranges[f"{name}__value"] = Range.around(1 / typical_value(other, X), 1e6)
         return ranges
+
+
+def _exponent(value: float) -> float:
+    """A whole power is a few products, and has a derivative where the kernel is zero."""
+    return int(value) if float(value).is_integer() else float(value)
+
+
+class Power(Kernel):
+    """``kernel(x, z) ** exponent``, which `kernel ** exponent` builds. The exponent is not tuned.
+
+    A whole power of a kernel is positive semi-definite. Other powers of most kernels are not.
+    """
+
+    kernel: Kernel
+    exponent: float = eqx.field(static=True, converter=_exponent)
+
+    def __repr__(self) -> str:
+        return f"{bracketed(self.kernel, Sum, Product, Power)} ** {self.exponent}"
+
+    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self._raised(self.kernel.pair(x, z))
+
+    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        return self._raised(self.kernel.gram(X, Z))
+
+    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
+        return self._raised(self.kernel.gram_diagonal(X))
+
+    def _raised(self, values: Array) -> Array:
+        if not 0 < self.exponent < 1:
+            return values**self.exponent
+        # A root's slope is infinite where a kernel has underflowed to zero.
+        is_zero = values == 0
+        return jnp.where(is_zero, 0, jnp.where(is_zero, 1, values) ** self.exponent)
 
 
 def _joined(kernel: Sum | Product, Z: np.ndarray, operation: Any) -> Prepared:

@@ -60,19 +60,3 @@ class Affine(DotProduct):
 
     def profile(self, inner_product: Array) -> Array:
         return inner_product + self.sigma_0**2
-
-
-class Power(Kernel):
-    """`Exponentiation`."""
-
-    kernel: Kernel
-    exponent: float = eqx.field(static=True)
-
-    def pair(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.kernel.pair(x, z) ** self.exponent
-
-    def gram(self, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        return self.kernel.gram(X, Z) ** self.exponent
-
-    def gram_diagonal(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
-        return self.kernel.gram_diagonal(X) ** self.exponent

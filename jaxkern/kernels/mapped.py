@@ -1,8 +1,9 @@
 """Kernels that transform each row, and then apply another kernel."""
 
 import abc
-from collections.abc import Callable
-from typing import Any, ClassVar
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import cloudpickle
 import equinox as eqx
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.kernels.base import Kernel, Product, Sum, bracketed, require_kernel
+from jaxkern.kernels.base import Kernel, Power, Product, Sum, bracketed, require_kernel
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.dot_product import Linear
 from jaxkern.kernels.periodogram import likely_period
@@ -57,36 +58,67 @@ def _features(kernel: Mapped, X: Array) -> Array:
     return cast(kernel, X.dtype).features(X)
 
 
-def _column_numbers(columns: Any) -> tuple[int, ...]:
-    if isinstance(columns, slice) and columns.stop is not None:
+def _as_columns(columns: Any) -> tuple[int, ...] | tuple[str, ...]:
+    if isinstance(columns, slice) and isinstance(columns.stop, int | np.integer):
         columns = range(columns.start or 0, columns.stop, columns.step or 1)
-    numbers = np.atleast_1d(columns)
+    given = np.atleast_1d(np.asarray(columns, object))
+    if given.ndim == 1 and len(given) and all(isinstance(name, str) for name in given):
+        return tuple(map(str, given))
+    numbers = np.array(given.tolist())
     numbers = np.flatnonzero(numbers) if numbers.dtype == bool else numbers
     if numbers.ndim != 1 or numbers.dtype.kind not in "iu" or not len(numbers):
         raise ValueError(
-            f"columns must be column numbers, a mask or a closed slice, not {columns!r}."
+            f"columns must be column numbers, names, a mask or a closed slice, not {columns!r}."
         )
     return tuple(numbers.tolist())
 
 
 class Columns(Mapped):
-    """`kernel` on some columns of X, which `kernel.on(columns)` builds."""
+    """`kernel` on some columns of X, which `kernel.on(columns)` builds.
+
+    Attributes:
+        positions: Where a DataFrame had the named columns. Arrays are then read likewise.
+    """
 
     kernel: Kernel
-    columns: tuple[int, ...] = eqx.field(static=True, converter=_column_numbers)
+    columns: tuple[Any, ...] = eqx.field(static=True, converter=_as_columns)
+    positions: tuple[int, ...] | None = eqx.field(static=True, default=None, kw_only=True)
 
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
 
     def __repr__(self) -> str:
-        return f"{bracketed(self.kernel, Sum, Product)}.on({list(self.columns)})"
+        return f"{bracketed(self.kernel, Sum, Product, Power)}.on({list(self.columns)})"
+
+    def for_columns(self, names: Sequence[str]) -> Self:
+        found, names = self, list(names)
+        if self._is_named:
+            if missing := [name for name in self.columns if names.count(name) != 1]:
+                raise ValueError(
+                    f"X must have each of {missing} once, but its columns are {names}."
+                )
+            found = dataclasses.replace(self, positions=tuple(map(names.index, self.columns)))
+        own = [names[number] for number in found._numbers(len(names))]
+        return dataclasses.replace(found, kernel=self.kernel.for_columns(own))
 
     def features(self, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
+        return X[:, self._numbers(X.shape[1])]
+
+    @property
+    def _is_named(self) -> bool:
+        return isinstance(self.columns[0], str)
+
+    def _numbers(self, features: int) -> np.ndarray:
+        if self._is_named and self.positions is None:
+            raise ValueError(
+                f"The columns {list(self.columns)} are given by name, but X has no names. Pass "
+                "a DataFrame, or use kernel.for_columns(frame.columns)."
+            )
         try:
-            return X[:, np.arange(X.shape[1])[list(self.columns)]]
+            return np.arange(features)[list(self.positions or self.columns)]
         except IndexError as error:
             raise ValueError(
-                f"columns {self.columns} do not fit X's {X.shape[1]} features."
+                f"columns {self.columns} do not fit X's {features} features."
             ) from error
 
 
@@ -155,6 +187,10 @@ class Warped(Mapped):
 
     def __check_init__(self) -> None:
         require_kernel(self.kernel)
+
+    def for_columns(self, names: Sequence[str]) -> Self:
+        """The function's results have no names."""
+        return self
 
     def features(self, X: Float[Array, "n d"]) -> Float[Array, "n k"]:
         return jax.vmap(self.function)(X).reshape(len(X), -1).astype(X.dtype)

@@ -2,6 +2,8 @@
 
 import abc
 import functools
+import inspect
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -19,8 +21,11 @@ from jaxkern.kernels.distances import (
     typical_gamma,
 )
 from jaxkern.kernels.prepared import Prepared, entries_of
-from jaxkern.params import Range, positive
-from jaxkern.runtime.precision import Numbers, matmul
+from jaxkern.params import Range, positive, require_positive
+from jaxkern.params.fields import checked
+from jaxkern.runtime.precision import Numbers, is_traced, matmul
+
+S = TypeVar("S", bound="Stationary")
 
 
 class Stationary(Kernel):
@@ -70,11 +75,43 @@ def _of_factors(kernel: Stationary, left: Array, right: Array) -> Array:
     return kernel.profile(from_factors(left, right))
 
 
+def _with_length_scale(kind: type[S]) -> type[S]:
+    """Let the constructor take `length_scale` in place of `gamma`, and read it back.
+
+    An `__init__` in the class would stop subclasses from getting one for their own fields.
+    """
+    construct, signature = kind.__init__, inspect.signature(kind.__init__)
+
+    def __init__(self: S, *args: Any, length_scale: Numbers = None, **fields: Any) -> None:
+        if length_scale is not None:
+            if "gamma" in signature.bind(self, *args, **fields).arguments:
+                raise TypeError("Give either gamma or length_scale: γ = 1 / (2 length_scale²).")
+            if not is_traced(length_scale):
+                length_scale = checked("length_scale", length_scale, {})
+            require_positive("length_scale", length_scale)
+            fields["gamma"] = 0.5 / length_scale**2
+        construct(self, *args, **fields)
+
+    def length_scale(self: S) -> Numbers:
+        """``1 / √(2γ)``."""
+        with np.errstate(divide="ignore"):
+            return (2 * self.gamma) ** -0.5
+
+    extra = inspect.Parameter("length_scale", inspect.Parameter.KEYWORD_ONLY, default=None)
+    extended = signature.replace(parameters=[*signature.parameters.values(), extra])
+    vars(__init__)["__signature__"] = extended
+    kind.__init__, kind.length_scale = __init__, property(length_scale)  # type: ignore[method-assign, attr-defined, assignment]
+    return kind
+
+
+@_with_length_scale
 class RBF(Stationary):
     """Gaussian kernel, ``exp(-γ ‖x - z‖²)``: a bump of width ``1/√γ`` on each point.
 
     Args:
         gamma: Inverse squared width, one for all features or one for each.
+        length_scale: Another way to give ``gamma = 1 / (2 length_scale²)``, which is what a search
+            tunes. Both can be read back.
     """
 
     gamma: Numbers = positive(default=1.0, per_feature=True)
@@ -83,6 +120,7 @@ class RBF(Stationary):
         return jnp.exp(-squared_distance)
 
 
+@_with_length_scale
 class Matern(Stationary):
     """Matérn kernel with length scale ``1/√(2γ)``, so that ν → ∞ gives `RBF(gamma)`.
 
@@ -91,6 +129,8 @@ class Matern(Stationary):
     Args:
         nu: Smoothness: 0.5, 1.5 or 2.5.
         gamma: Inverse squared width, one for all features or one for each.
+        length_scale: Another way to give ``gamma = 1 / (2 length_scale²)``, which is what a search
+            tunes. Both can be read back.
     """
 
     nu: float = eqx.field(default=1.5, static=True, converter=float)

@@ -1,6 +1,6 @@
 """Hyperparameters: how they are declared, named and replaced."""
 
-from jaxkern.params.fields import REACH, Range, Tunable, data, positive, real
+from jaxkern.params.fields import REACH, Range, Tunable, data, for_columns, positive, real
 from jaxkern.params.names import (
     Hyperparameter,
     by_full_name,
@@ -28,6 +28,7 @@ __all__ = [
     "cast",
     "check_values",
     "data",
+    "for_columns",
     "full_name",
     "hyperparameters",
     "names_under",

@@ -1,14 +1,17 @@
 """Declare the continuous hyperparameters of kernels and models, and their ranges."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxkern.runtime.precision import Numbers, is_traced
 from jaxkern.runtime.printing import Readable
+
+M = TypeVar("M")
 
 REACH = 1e15
 """How far a hyperparameter with no range of its own may move from its value."""
@@ -66,6 +69,14 @@ class Tunable(Readable):
         """Arrays have no hash, but `jax.jit(kernel)` needs one. Equality still compares them."""
         return hash(type(self))
 
+    def for_columns(self, names: Sequence[str]) -> Self:
+        """A copy whose kernels know where the columns are that they name, and so take arrays."""
+        return jax.tree.map(  # type: ignore[no-any-return]
+            lambda part: for_columns(part, names),
+            self,
+            is_leaf=lambda node: isinstance(node, Tunable) and node is not self,
+        )
+
     def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
         """Starts and bounds that suit the data, by name. Those left out centre on their value.
 
@@ -86,6 +97,18 @@ class Tunable(Readable):
             if isinstance(part := getattr(self, field.name), Tunable)
             for name, found in part.ranges(X, y, weight, ard=ard).items()
         }
+
+
+def for_columns(tree: M, names: Sequence[str] | None) -> M:
+    """A model, a kernel or any tree of them after `Tunable.for_columns`, if there are names."""
+
+    def is_tunable(node: Any) -> bool:
+        return isinstance(node, Tunable)
+
+    def located(node: Any) -> Any:
+        return node.for_columns(names) if is_tunable(node) else node
+
+    return tree if names is None else jax.tree.map(located, tree, is_leaf=is_tunable)
 
 
 def is_hyperparameter(field: dataclasses.Field[Any]) -> bool:

@@ -37,6 +37,15 @@ class Stage(NamedTuple):
     objective: Objective
 
 
+class HeldOut(NamedTuple):
+    """The rows that were tested, each with a label that those held out together share."""
+
+    X: np.ndarray
+    residuals: np.ndarray
+    weight: np.ndarray
+    folds: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True)
 class Problem:
     """Checked data, and its splits (None for leave-one-out), unless it has another objective.
@@ -143,6 +152,17 @@ class Problem:
         splits = None if self.splits is None else restrict(self.splits, kept)
         rows = {"X": self.X, "y": self.y, "weight": self.weight, "score_weight": self._scores}
         return dataclasses.replace(self, splits=splits, **{n: v[kept] for n, v in rows.items()})
+
+    def held_out(self, predictions: np.ndarray) -> HeldOut:
+        """From an objective's predictions. A row that several folds test counts in the first."""
+        tests = [np.arange(len(self.X))] if self.splits is None else [t for _, t in self.splits]
+        rows, first = np.unique(np.concatenate(tests), return_index=True)
+        values = np.concatenate([own[: len(t)] for own, t in zip(predictions, tests, strict=True)])
+        folds = np.repeat(np.arange(len(tests)), [*map(len, tests)])[first]
+        residuals = self.y[rows] - values[first]
+        return HeldOut(
+            self.X[rows], residuals, self.weight[rows], rows if self.splits is None else folds
+        )
 
     def stage(self, sketch: bool = False, cautious: bool = False) -> Stage:
         if self.custom is not None:

@@ -96,7 +96,7 @@ class Search:
     message: str
 
     def __init__(self, models: list[Any], problem: Problem, options: Options) -> None:
-        self._problem, self._options = problem, options
+        self.problem, self._options = problem, options
         self._spaces = _spaces(models, problem, options)
         sketch = options.tol >= _SKETCH_TOLERANCE
         is_staged = options.optimizer is None and any(space.axes for space in self._spaces)
@@ -115,7 +115,7 @@ class Search:
                 winner = self._eliminate()
         self._merit.release()
         if winner.best is None:
-            problem, space = self._problem, winner.space
+            problem, space = self.problem, winner.space
             model = replace(space.model, space.values(space.typical))
             rows = slice(problem.rows)
             raise explain_failure(model, problem.X[rows], problem.y[rows], problem.weight[rows])
@@ -160,7 +160,7 @@ class Search:
         for stage in self._stages:
             if self._is_stopped and stage is not whole:
                 continue
-            field += given if stage is joining and self._problem.is_marginal else []
+            field += given if stage is joining and self.problem.is_marginal else []
             # After a stop, the others' merits are from fewer rows and do not compare.
             field = sorted(self._advanced(field, stage), key=lambda candidate: candidate.merit)
             # Keep those whose handicap could be the luck of the subsample.
@@ -171,7 +171,7 @@ class Search:
 
     def _advanced(self, field: list[_Candidate], stage: Stage) -> Iterator[_Candidate]:
         """Each candidate at its best on this stage, until the callback stops the search."""
-        is_final = stage is self._stages[-1] and not self._problem.is_marginal
+        is_final = stage is self._stages[-1] and not self.problem.is_marginal
         cutoff = np.inf
         for candidate in field:
             gain = self._advance(candidate, stage, cutoff if candidate.best else np.inf)

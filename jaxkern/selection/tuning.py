@@ -9,10 +9,10 @@ import equinox as eqx
 import numpy as np
 
 from jaxkern.boundary import float64_scope, protected
-from jaxkern.inputs import as_dataset
+from jaxkern.inputs import as_dataset, column_names
 from jaxkern.models import Expansion
 from jaxkern.models.interface import Task, as_model
-from jaxkern.params import by_full_name, check_values, names_under, per_row, replace
+from jaxkern.params import by_full_name, check_values, for_columns, names_under, per_row, replace
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import Numbers, is_tracing, on_host
 from jaxkern.runtime.printing import Readable
@@ -119,10 +119,10 @@ def tune(
         raise ValueError("y is missing. Without targets, pass your own objective.")
     y = np.zeros(len(X)) if y is None else y
     scoring = {"cv": cv, "groups": groups, "objective": objective, "loss": loss}
-    result, hit_step_limit = tune_quietly(
+    result, search = tune_quietly(
         models, (X, y, sample_weight), options, max_rows=max_rows, dtype=dtype, **scoring
     )
-    if hit_step_limit:
+    if search.hit_step_limit:
         warnings.warn(result.message, ConvergenceWarning, stacklevel=2)
     return result
 
@@ -135,13 +135,14 @@ def tune_quietly(
     max_rows: int | None,
     dtype: Any,
     **scoring: Any,
-) -> tuple[TuningResult, bool]:
-    """`tune` on X, y and weights, and whether it hit the step limit, which the caller reports.
+) -> tuple[TuningResult, Search]:
+    """`tune` on X, y and weights, with its search, whose step limit the caller reports.
 
     Args:
         scoring: The `cv`, `groups`, `objective` and `loss` of `tune`.
     """
     frame, labels, sample_weight = data
+    models = for_columns(models, column_names(frame))
     for one in models:
         as_model(one).require_columns(frame)
     X, y, weight = _host_dataset(*data, dtype)
@@ -175,7 +176,7 @@ def tune_quietly(
         message=search.message + note,
         rows=rows,
     )
-    return result, search.hit_step_limit
+    return result, search
 
 
 def loss_surface(
@@ -197,7 +198,7 @@ def loss_surface(
         max_rows: As in `tune`.
         objective: `cv`, `groups`, `objective` and `loss`, as in `tune`.
     """
-    grid = by_full_name([model], grid)
+    model, grid = for_columns(model, column_names(X)), by_full_name([model], grid)
     axes = [[np.asarray(value, np.float64) for value in values] for values in grid.values()]
     models = [replace(model, dict(zip(grid, at, strict=True))) for at in itertools.product(*axes)]
     for one in models:

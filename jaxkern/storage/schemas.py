@@ -4,6 +4,7 @@ To change what a type stores, change its line and append a migration. Never edit
 """
 
 from jaxkern import kernels, models
+from jaxkern.models.conformal import Conformal
 from jaxkern.models.pca import Components
 from jaxkern.models.posterior import Posterior
 from jaxkern.models.primal import PrimalFit
@@ -15,6 +16,10 @@ from jaxkern.status import Info
 
 def _without_feature_names(state: State) -> State:
     return state | {"feature_names": None}
+
+
+def _without_positions(state: State) -> State:
+    return state | {"positions": None}
 
 
 def _without_factor(state: State) -> State:
@@ -31,7 +36,7 @@ _SVM_FIT = f"{_FIT} support n_support dual_objective steps C"
 _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("AdditiveChi2", kernels.AdditiveChi2, ""),
     ("Chi2", kernels.Chi2, "gamma"),
-    ("Columns", kernels.Columns, "kernel columns"),
+    ("Columns", kernels.Columns, "kernel columns positions", _without_positions),
     ("Constant", kernels.Constant, "value"),
     ("Cosine", kernels.Cosine, ""),
     ("Laplacian", kernels.Laplacian, "gamma"),
@@ -39,6 +44,7 @@ _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("Matern", kernels.Matern, "nu gamma"),
     ("Periodic", kernels.Periodic, "length_scale period"),
     ("Polynomial", kernels.Polynomial, "degree gamma coef0"),
+    ("Power", kernels.Power, "kernel exponent"),
     ("Precomputed", kernels.Precomputed, "matrix"),
     ("Product", kernels.Product, "k1 k2"),
     ("RBF", kernels.RBF, "gamma"),
@@ -63,6 +69,7 @@ _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("Posterior", Posterior, f"{_FIT} amplitude noise row_noise solver", _without_factor),
     ("PrimalFit", PrimalFit, f"{_FIT} slopes"),
     ("SVMFit", SVMFit, _SVM_FIT, _without_feature_names),
+    ("Conformal", Conformal, "kernel X errors weight floors powers scores"),
     ("Info", Info, "status steps residual"),
     ("TuningResult", TuningResult, "model fitted loss history converged at_bounds message rows"),
 ]

@@ -127,14 +127,15 @@ class Task:
 
     def _arrays(self, X: Any, y: Any, weight: Any, fitted: int | None = None) -> tuple[Any, ...]:
         """The core model, and checked X, y and weights, of which the first `fitted` are to fit."""
-        X, y = clone(self._inner)._validate(X, y)
+        inner = clone(self._inner)
+        X, y = inner._validate(X, y)
         weight = as_weights(weight, len(y), X.dtype)
         if self._classes is not None:
             factors = self._inner._class_weights(y[:fitted], self._classes)
             labels = np.searchsorted(self._classes, y)
             y = self._inner._targets(labels, len(self._classes)).astype(X.dtype)
             weight = (weight * factors[labels]).astype(X.dtype)
-        return *self._inner._core(X), y, weight
+        return *inner._core(X), y, weight
 
     def _read_ranges(self, ard: bool) -> tuple[dict[str, str], dict[str, Any]]:
         """The core's name for each tuned parameter, and the options that tune only those."""
