@@ -35,19 +35,19 @@ def outcome(search, kind, problem, **options):
         )
 
 
-def by_grid(problem, n_jobs=2):
-    return outcome(GridSearchCV, PEERS[problem.model], problem, n_jobs=n_jobs)
+def by_grid(problem):
+    return outcome(GridSearchCV, PEERS[problem.model], problem, n_jobs=2)
 
 
 def by_gradient(problem):
     return outcome(estimators.GradientSearchCV, getattr(estimators, problem.model), problem)
 
 
-def against_the_grid(library, grid=by_grid):
+def against_the_grid(library):
     """Each problem that we lose, then the counts."""
     losses, results = Table("problem", "scorer", "grid score", "our score", "error ratio"), []
     for problem in problems(library):
-        theirs, ours = grid(problem), by_gradient(problem)
+        theirs, ours = by_grid(problem), by_gradient(problem)
         is_close = ours.score >= theirs.score - 0.01 * abs(theirs.score)
         ratio = (ours.error + 1e-12) / (theirs.error + 1e-12)
         results.append((is_close, ratio, theirs.seconds / ours.seconds))
@@ -99,12 +99,12 @@ def by_bfgs(model, X, y):
         return float(minimize(finite, start, jac=True, method="BFGS").fun)
 
 
-def against_bfgs(library, peer=by_bfgs):
+def against_bfgs(library):
     """Negative log likelihoods from the same start, with the seconds of first calls."""
     table = Table("process", "rows", "BFGS", "`tune`", "nats ahead", "BFGS s", "`tune` s")
     for number in range(20):
         model, X, y = process(number)
-        peer_seconds, theirs = once(peer, model, X, y)
+        peer_seconds, theirs = once(by_bfgs, model, X, y)
         seconds, ours = once(functools.partial(jk.tune, model), X, y)
         losses = (f"{value:.2f}" for value in (theirs, ours.loss, theirs - ours.loss))
         table.add(number, len(y), *losses, peer_seconds, seconds)

@@ -116,38 +116,40 @@ def bfgs(
     `curvature` is extended in place, and a later descent on more rows can start from it.
     No step is below `shortest` in every coordinate, and one of that size must gain to go on.
     """
-    radius, merits = _LONGEST_STEP, [current.merit]
-    patience = _PATIENCE if curvature.unexplored == np.inf else _PATIENCE + len(current.point)
-    for count in range(steps + 1):
+    radius, merits, taken = _LONGEST_STEP, [current.merit], 0
+    # Where unexplored directions are taken to be flat, each may need a trial to learn otherwise.
+    patience = _PATIENCE + (len(current.point) if curvature.unexplored < np.inf else 0)
+    while radius > _SMALLEST_RADIUS:
         point, gradient = current.point, current.gradient
         model = _feasible_model(point, gradient, curvature, space)
         step = model.step(max(radius, shortest))
         reach = np.abs(step).max(initial=0) or 1
-        is_shortest = reach <= shortest
-        promise = model.gain(step if shortest else model.step(_LONGEST_STEP))
-        if is_shortest:
-            promise = -gradient @ step * shortest / reach / 2
+        if is_shortest := reach <= shortest:
+            step *= shortest / reach
+            promise = -gradient @ step / 2
+        else:  # A radius that has shrunk is no sign of a minimum, unless kinks made it shrink.
+            promise = model.gain(step if shortest else model.step(_LONGEST_STEP))
         has_stalled = len(merits) > patience and merits[-1 - patience] - current.merit <= tol
-        if has_stalled or promise <= tol or (count and reach < shortest / 2):
+        would_overshoot = len(merits) > 1 and reach < shortest / 2
+        if promise <= tol or has_stalled or would_overshoot:
             return True
-        if count == steps:
-            break
-        trial = evaluate(space.clip(point + max(1, shortest / reach) * step))
+        if taken == steps:
+            return False
+        trial = evaluate(space.clip(point + step))
         step = trial.point - point
-        if is_shortest and not trial.merit < current.merit - tol:
+        if is_shortest and not (trial.merit < current.merit - tol and trial.is_usable):
             return True
         if trial.is_usable:
             curvature.learn(step, trial.gradient - gradient, model.times(step))
             merits.append(min(trial.merit, current.merit))
         if trial.is_usable and trial.merit < current.merit:
-            current, radius = trial, min(_LONGEST_STEP, max(radius, 3 * np.abs(step).max()))
+            current, taken = trial, taken + 1
+            radius = min(_LONGEST_STEP, max(radius, 3 * np.abs(step).max()))
         else:  # Back off to the minimum of the parabola through both ends.
             slope = gradient @ step
             rise = max(abs(trial.merit - current.merit) - slope, np.finfo(float).tiny)
             radius = np.abs(step).max() * np.clip(-slope / (2 * rise), 0.2, 0.5)
-            if radius < _SMALLEST_RADIUS:
-                return True
-    return False
+    return True
 
 
 def follow_valley(evaluate: Evaluate, trials: list[Trial], space: Space, tol: float) -> None:
