@@ -15,15 +15,16 @@ from jaxkern.runtime.loops import drive
 from jaxkern.runtime.precision import Numbers
 from jaxkern.status import Info
 
-_WIDEST = 1e7
+WIDEST = 1e7
+"""The spread of the targets from which the tolerance grows with it."""
 
 
 def advance(matrix: Matrix, duals: Dual, state: State, tol: Numbers, allowed: Effort) -> State:
     """Run until a dual ends or the allowed work is done. The steps are for a whole solve."""
     # Relative to the targets, the tolerance is at most `tol`, lest a constant meet it. It is at
-    # least `tol / _WIDEST`, since rounding would keep a finer one out of reach.
+    # least `tol / WIDEST`, since rounding would keep a finer one out of reach.
     spread = duals.spread()
-    tol = xp.where(spread > 0, tol * spread / xp.clip(spread, 1, _WIDEST), tol)
+    tol = xp.where(spread > 0, tol * spread / xp.clip(spread, 1, WIDEST), tol)
     method = WholeBlock if duals.rows.shape[1] <= matrix.working_set else Epochs
     return drive(method(matrix, duals, tol, allowed), state._replace(work=0 * state.work))
 

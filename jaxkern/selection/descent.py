@@ -92,7 +92,7 @@ def _walk(
     """The best trial, after strides along an axis until a bound or a rise."""
     step = np.zeros_like(point)
     step[axis.where] = stride
-    while not np.array_equal(point, ahead := space.clip(point + step)):
+    while not np.array_equal(point, ahead := np.clip(point + step, *space.usual)):
         trial = evaluate(point := ahead)
         if trial.merit < best.merit - 0.002:
             best = trial

@@ -25,26 +25,24 @@ class Guard(NamedTuple):
 
     Attributes:
         axes: The vectors of widths that it holds.
-        is_tied: Whether those for the columns of X move as one.
+        is_crowded: Whether those for the columns of X are more than the rows can support.
+        is_tied: Whether they move as one.
         relevant: Columns that have shown a signal of their own, and whose widths are free.
     """
 
     space: Space
     axes: list[Axis]
-    is_tied: bool = False
+    is_crowded: bool
+    is_tied: bool
     relevant: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, space: Space, is_active: bool) -> "Guard":
-        guard = cls(space, [axis for axis in space.axes if axis.is_per_feature and is_active])
-        return guard._replace(is_tied=guard.is_crowded)
-
-    @property
-    def is_crowded(self) -> bool:
-        """Whether there are more widths than the rows can support."""
-        rows, features = self.space.observations.X.shape
-        is_wide = features > max(_FEW_WIDTHS, _MOST_WIDTHS_PER_ROW * rows)
-        return is_wide and any(map(self._is_on_X, self.axes))
+    def of(cls, space: Space, rows: int, is_active: bool) -> "Guard":
+        axes = [axis for axis in space.axes if axis.is_per_feature and is_active]
+        columns = space.observations.X.shape[1:]
+        is_wide = columns[0] > max(_FEW_WIDTHS, _MOST_WIDTHS_PER_ROW * rows)
+        is_crowded = is_wide and any(axis.shape == columns for axis in axes)
+        return cls(space, axes, is_crowded=is_crowded, is_tied=is_crowded)
 
     def penalty(self, point: Numbers) -> tuple[Numbers, Numbers]:
         """The negative log prior, and its gradient."""
@@ -55,7 +53,8 @@ class Guard(NamedTuple):
             value += (axis.size - held.sum()) * (_TOLL + np.log(axis.size))
             if not (self.is_tied and self._is_on_X(axis)):
                 spread = held * (offsets - centre)
-                value += (spread * spread).sum() / 2 + self.is_crowded * held.sum()
+                value += (spread * spread).sum() / 2
+                value += self.is_crowded * held.sum()  # Luck gains each up to a nat.
                 gradient += spread
             elif not self.relevant:
                 distance, slope = _pull(centre)

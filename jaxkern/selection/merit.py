@@ -38,7 +38,7 @@ class Merit:
 
     def __init__(self, problem: Problem, last: Stage, prior: Callable[[Any], Any] | None) -> None:
         self._last = last
-        self._distinct_share = min(1, len(problem.observations.X) / problem.rows)
+        self._distinct_share = problem.distinct_rows / problem.rows
         self._prior = None if prior is None else Prior.of(prior)
         self._unit: float | None = None
         self._evaluator, self._began = Evaluator(), time.perf_counter()

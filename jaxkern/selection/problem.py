@@ -139,6 +139,10 @@ class Problem:
     def observations(self) -> Observations:
         return Observations.of(self.X, self.y, self.weight)
 
+    @property
+    def distinct_rows(self) -> int:
+        return min(self.rows, len(self.observations.X))
+
     def subset(self, kept: np.ndarray) -> "Problem":
         splits = None if self.splits is None else restrict(self.splits, kept)
         rows = {"X": self.X, "y": self.y, "weight": self.weight, "score_weight": self._scores}

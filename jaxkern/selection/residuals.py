@@ -15,7 +15,7 @@ from jaxkern.kernels.distances import typical_gamma
 from jaxkern.params import winsorised
 from jaxkern.selection.guard import Guard
 
-_QUERIES, _QUERIES_PER_BLOCK = 600, 50
+_QUERIES, _QUERIES_PER_BLOCK, _NEIGHBOURS = 800, 50, 8
 # With more features, a row's nearest neighbour is hardly nearer than the others.
 _MOST_FEATURES = 20
 # A kernel interpolates well if it is this many times wider than the gaps between rows.
@@ -24,7 +24,7 @@ _BINS = 6
 # How many columns of pure noise seem relevant, on average. The guard then refuses them.
 _FALSE_ALARMS = 0.1
 # The weakest correlation that is worth a descent, and how it must grow to be worth another.
-_LEAST_CORRELATION, _GROWTH = 0.05, 1.25
+_LEAST_CORRELATION, _GROWTH = 0.02, 1.25
 # In log coordinates. The descent has seen any nearer width already.
 _NEW_WIDTH = 1
 # The share of a squared distance that the other columns start with.
@@ -78,10 +78,8 @@ class Leads:
     ) -> Iterator[tuple[Guard, np.ndarray]]:
         """Forward selection, in steps that grow with the number of columns chosen."""
         new = [column for column in relevant_columns(X, residuals) if column not in guard.relevant]
-        relevant, features = (
-            (*guard.relevant, *new[: _FIRST_COLUMNS + len(guard.relevant)]),
-            X.shape[1],
-        )
+        relevant = (*guard.relevant, *new[: _FIRST_COLUMNS + len(guard.relevant)])
+        features = X.shape[1]
         if not new or len(relevant) >= features or frozenset(relevant) in self.selections:
             return
         self.selections.add(frozenset(relevant))
@@ -105,23 +103,27 @@ class Ripple(NamedTuple):
 
 def find_ripple(X: np.ndarray, residuals: np.ndarray) -> Ripple:
     """From some rows' nearest neighbours that are not equal to them."""
-    if X.shape[1] > _MOST_FEATURES:
+    if X.shape[1] > _MOST_FEATURES or len(X) <= _NEIGHBOURS:
         return Ripple(0, 1)
     X = X - X.mean(0)
     norms, queries = (X * X).sum(1), np.arange(0, len(X), -(-len(X) // _QUERIES))
-    columns, nearest = np.ascontiguousarray(-2 * X.T), []
-    for block in np.array_split(queries, -(-len(queries) // _QUERIES_PER_BLOCK)):
+    columns, nearest = np.ascontiguousarray(-2 * X.T), np.zeros((len(queries), _NEIGHBOURS), int)
+    for start in range(0, len(queries), _QUERIES_PER_BLOCK):
+        block = queries[start : start + _QUERIES_PER_BLOCK]
         # No BLAS, whose idle threads would slow the solver's.
         distances = np.einsum("ik,kj->ij", X[block], columns) + norms + norms[block, None]
         distances[distances <= 1e-13 * norms[block, None]] = np.inf
-        nearest.append(distances.argmin(1))
-    neighbours, residuals = np.concatenate(nearest), _centred(residuals)
-    gap = np.median(((X[queries] - X[neighbours]) ** 2).sum(1))
-    own, theirs = residuals[queries], residuals[neighbours]
-    products, variance = (own * theirs).sum(1), (own**2 + theirs**2).sum(1).mean() / 2
+        for found in nearest[start : start + len(block)].T:
+            found[:] = distances.argmin(1)
+            distances[np.arange(len(block)), found] = np.inf
+    residuals = _centred(residuals)
+    gap, variance = np.median(((X[queries] - X[nearest[:, 0]]) ** 2).sum(1)), residuals.var(0).sum()
     if not (gap > 0 and variance > 0):
         return Ripple(0, 1)
-    least = products.mean() - 3 * products.std() / len(queries) ** 0.5
+    # The nearest neighbour shows a fine ripple, and the mean of several a faint one.
+    products = np.einsum("it,ikt->ki", residuals[queries], residuals[nearest])
+    products = np.array([products[0], products.mean(0)])
+    least = (products.mean(1) - 3 * products.std(1) / len(queries) ** 0.5).max()
     return Ripple(least / variance, max(1, (norms.mean() / gap) ** 0.5 / _WIDTH_IN_GAPS))
 
 

@@ -149,7 +149,8 @@ class Search:
 
     def _eliminate(self) -> _Candidate:
         """The best candidate, with its best point on all rows."""
-        guards = (Guard.of(space, self._options.penalises_spread) for space in self._spaces)
+        rows, is_guarded = self._problem.distinct_rows, self._options.penalises_spread
+        guards = (Guard.of(space, rows, is_guarded) for space in self._spaces)
         field = [_Candidate(*numbered) for numbered in enumerate(guards)]
         # A likelihood has many minima, and the given values may know better. They join on as many
         # rows as are cheap, since a small subsample would mistake their fine structure for noise.
@@ -161,7 +162,6 @@ class Search:
             if self._is_stopped and stage is not whole:
                 continue
             field += given if stage is joining and self._problem.is_marginal else []
-            # After a stop, the others' merits are from fewer rows and do not compare.
             field = sorted(self._advanced(field, stage), key=lambda candidate: candidate.merit)
             # Keep those whose handicap could be the luck of the subsample.
             margin = 3 / stage.rows**0.5
@@ -170,7 +170,10 @@ class Search:
         return field[0]
 
     def _advanced(self, field: list[_Candidate], stage: Stage) -> Iterator[_Candidate]:
-        """Each candidate at its best on this stage, until the callback stops the search."""
+        """Each candidate at its best on this stage, until the callback stops the search.
+
+        The others' merits are then from fewer rows, and do not compare.
+        """
         is_final = stage is self._stages[-1] and not self._problem.is_marginal
         cutoff = np.inf
         for candidate in field:
@@ -186,10 +189,9 @@ class Search:
         """The candidate, or a better one that starts from what it left in its residuals."""
         if holder.best is None or self._is_stopped or not self._options.max_steps:
             return holder
-        found = stage.objective.residuals(holder.best.outcome.predictions)
-        for guard, origin in (
-            holder.leads.follow(holder.guard, holder.best.point, *found) if found else []
-        ):
+        if (found := stage.objective.residuals(holder.best.outcome.predictions)) is None:
+            return holder
+        for guard, origin in holder.leads.follow(holder.guard, holder.best.point, *found):
             rival = _Candidate(holder.number, guard, origin, holder.leads)
             self._advance(rival, stage)
             if rival.merit < holder.merit - _SAME:
@@ -210,9 +212,10 @@ class Search:
             if (start := candidate.best) is None or start.merit > cutoff or self._is_stopped:
                 return np.inf
             candidate.converged = self._descend(candidate, start, stage, is_new)
+            end = candidate.best or start
             if stage is not self._stages[-1] and not candidate.has_signal:
-                candidate.has_signal = stage.objective.shows_signal(*candidate.best.outcome[1:])
-            return np.inf if is_new else start.merit - candidate.merit
+                candidate.has_signal = stage.objective.shows_signal(*end.outcome[1:])
+            return np.inf if is_new else start.merit - end.merit
         return np.inf
 
     def _start(self, candidate: _Candidate, stage: Stage) -> None:

@@ -67,6 +67,7 @@ class Space:
     Attributes:
         given: The point where the user's model stands.
         typical: The point that suits the scale of the data.
+        usual: The sides of the box before it was widened to hold the given point.
     """
 
     def __init__(
@@ -84,7 +85,7 @@ class Space:
             starts = {name: np.asarray(ranges[name].start) for name in free if name in ranges}
             ranges = replace(model, starts).ranges(*observations, ard=ard)
 
-        columns, size = [np.empty((4, 0))], 0
+        columns, size = [np.empty((6, 0))], 0
         for name, found in free.items():
             shape, suited = np.shape(found.value), ranges.get(name)
             if suited is None:
@@ -102,12 +103,12 @@ class Space:
                 else np.subtract(suited.high, suited.low) / _WIDTH
             )
             scaled = np.log(points) if is_logarithmic else points / unit
-            columns.append(scaled.reshape(4, -1))
+            columns.append(scaled.reshape(6, -1))
             where = slice(size, size := size + columns[-1].shape[1])
             self.axes.append(
-                Axis(name, where, shape, is_logarithmic, found.per_feature, points[2:], unit)
+                Axis(name, where, shape, is_logarithmic, found.per_feature, points[2:4], unit)
             )
-        self.given, self.typical, self.low, self.high = np.hstack(columns)
+        self.given, self.typical, self.low, self.high, *self.usual = np.hstack(columns)
 
     def clip(self, point: np.ndarray) -> np.ndarray:
         return np.clip(point, self.low, self.high)
@@ -167,7 +168,7 @@ def _extent(
     bounds: tuple[Numbers, Numbers] | None,
     shape: tuple[int, ...],
 ) -> tuple[bool, np.ndarray]:
-    """Whether a hyperparameter is on a log scale, and its given, typical, low and high points."""
+    """Whether a hyperparameter is on a log scale, and its values at the points of a `Space`."""
     lowest, highest = _checked_bounds(name, bounds, shape)
     is_logarithmic = found.is_logarithmic and (found.kind == "positive" or not (lowest < 0).any())
     given = np.asarray(found.value, np.float64)
@@ -176,14 +177,16 @@ def _extent(
             raise ValueError(f"{name} is positive, so its bounds cannot be {bounds}.")
         typical, low, high = suited or Range.around(np.where(given > 0, given, 1), REACH)
         given = np.where(given > 0, given, typical)
-        low, high = np.minimum(low, given), np.maximum(high, given)
         # A bound of zero or infinity leaves that side to the data.
-        low = np.where(lowest > 0, lowest, np.fmin(low, highest / REACH))
-        high = np.where(highest < np.inf, highest, np.fmax(high, lowest * REACH))
+        floor = np.where(lowest > 0, lowest, np.fmin(low, highest / REACH))
+        ceiling = np.where(highest < np.inf, highest, np.fmax(high, lowest * REACH))
+        low = np.where(lowest > 0, floor, np.minimum(floor, given))
+        high = np.where(highest < np.inf, ceiling, np.maximum(ceiling, given))
     else:
         typical = suited.start if suited else given
-        low, high = np.fmax(lowest, -np.inf), np.fmin(highest, np.inf)
-    points = np.stack([np.broadcast_to(part, shape) for part in (given, typical, low, high)])
+        low, high = floor, ceiling = np.fmax(lowest, -np.inf), np.fmin(highest, np.inf)
+    parts = given, typical, low, high, floor, ceiling
+    points = np.stack([np.broadcast_to(part, shape) for part in parts])
     points = np.clip(points, points[2], points[3]).astype(np.float64)
     return bool(is_logarithmic), points
 

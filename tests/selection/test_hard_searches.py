@@ -103,7 +103,9 @@ def test_clipping_leaves_tidy_binary_and_sparse_columns_alone():
 @pytest.mark.parametrize("unit", [1e-9, 1e5, 1e12])
 def test_an_svm_is_tuned_alike_in_any_units_of_y(unit):
     (X, y), model = wave(650), jk.SVMRegressor(jk.RBF())
-    assert_allclose(error_of(model, X, unit * y, 150) / unit, error_of(model, X, y, 150), 0.05)
+    scaled, plain = (jk.tune(model, X[:150], factor * y[:150]) for factor in (unit, 1))
+    assert_allclose(scaled.loss / unit**2, plain.loss, 0.03)
+    assert_allclose(scaled.fitted.predict(X) / unit, plain.fitted.predict(X), atol=0.1)
 
 
 def wide(rows, features, seed):

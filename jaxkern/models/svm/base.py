@@ -32,6 +32,7 @@ from jaxkern.qp.batch import (
 )
 from jaxkern.qp.problem import Dual
 from jaxkern.qp.pullback import DualSlopes, SolvedDuals
+from jaxkern.qp.solver import WIDEST
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.hardware import dual_blocks, size_class
 from jaxkern.runtime.lean import scatter_add
@@ -195,7 +196,8 @@ class SupportVectorMachine(Model):
             stacks.append(duals)
         settings, entries = self._settings(X, stacks[0]), [_entries(duals) for duals in stacks]
         if data.sketch and self.task is Task.REGRESSION:  # A search is the same in any units of y.
-            settings = settings._replace(tol=self.tol * max(1, np.std(winsorised(y[: data.rows]))))
+            unit = np.clip(np.std(winsorised(y[: data.rows])), 1, WIDEST)
+            settings = settings._replace(tol=self.tol * unit)
         kernel, rows = _source(self, self.kernel, X, y, sum(entries))
         if _is_worth_storing(self, kernel, rows[: trains.shape[1]], entries[0]):
             # The folds' matrices fit in the cache one at a time, but not together.
