@@ -34,6 +34,8 @@ __all__ = ["Options", "Point", "Search"]
 _CHEAP_ROWS = 2000
 # In log coordinates. A shorter step would measure kinks, and not curvature.
 _SHORTEST_ACROSS_KINKS = 0.5
+# A shorter one has measured the luck of its subsample. With few axes, longer ones tell enough.
+_SHORTEST_KEPT, _FEW_AXES = 0.25, 3
 # How far the log of the loss must rise to end a scan.
 _RISE, _RISE_WITH_KINKS = np.log(2), 0.05
 # A tighter tolerance than this needs exact gradients.
@@ -252,8 +254,10 @@ class Search:
             tol /= 30
         elif not is_last:
             tol *= 3
-        curvature.forget_steps_below(shortest / 2)
-        curvature.unexplored = 1 / unit if unit else np.inf
+        if unit:  # That of a weak prior, of one nat.
+            curvature.unexplored = 1 / unit
+        elif shortest or len(start.point) <= _FEW_AXES:
+            curvature.forget_steps_below(_SHORTEST_KEPT)
         converged = descent.bfgs(evaluate, start, space, curvature, tol, steps, shortest)
         if shortest and converged and is_last:
             descent.follow_valley(evaluate, candidate.trials, space, tol)
