@@ -34,6 +34,8 @@ __all__ = ["Options", "Point", "Search"]
 _CHEAP_ROWS = 2000
 # In log coordinates. A shorter step would measure kinks, and not curvature.
 _SHORTEST_ACROSS_KINKS = 0.5
+# A shorter one has measured the luck of its subsample. With few axes, longer ones tell enough.
+_SHORTEST_KEPT, _FEW_AXES = 0.25, 3
 # How far the log of the loss must rise to end a scan.
 _RISE, _RISE_WITH_KINKS = np.log(2), 0.05
 # A tighter tolerance than this needs exact gradients.
@@ -149,7 +151,8 @@ class Search:
 
     def _eliminate(self) -> _Candidate:
         """The best candidate, with its best point on all rows."""
-        guards = (Guard.of(space, self._options.penalises_spread) for space in self._spaces)
+        rows, is_guarded = self.problem.distinct_rows, self._options.penalises_spread
+        guards = (Guard.of(space, rows, is_guarded) for space in self._spaces)
         field = [_Candidate(*numbered) for numbered in enumerate(guards)]
         # A likelihood has many minima, and the given values may know better. They join on as many
         # rows as are cheap, since a small subsample would mistake their fine structure for noise.
@@ -161,7 +164,6 @@ class Search:
             if self._is_stopped and stage is not whole:
                 continue
             field += given if stage is joining and self.problem.is_marginal else []
-            # After a stop, the others' merits are from fewer rows and do not compare.
             field = sorted(self._advanced(field, stage), key=lambda candidate: candidate.merit)
             # Keep those whose handicap could be the luck of the subsample.
             margin = 3 / stage.rows**0.5
@@ -170,7 +172,10 @@ class Search:
         return field[0]
 
     def _advanced(self, field: list[_Candidate], stage: Stage) -> Iterator[_Candidate]:
-        """Each candidate at its best on this stage, until the callback stops the search."""
+        """Each candidate at its best on this stage, until the callback stops the search.
+
+        The others' merits are then from fewer rows, and do not compare.
+        """
         is_final = stage is self._stages[-1] and not self.problem.is_marginal
         cutoff = np.inf
         for candidate in field:
@@ -186,10 +191,9 @@ class Search:
         """The candidate, or a better one that starts from what it left in its residuals."""
         if holder.best is None or self._is_stopped or not self._options.max_steps:
             return holder
-        found = stage.objective.residuals(holder.best.outcome.predictions)
-        for guard, origin in (
-            holder.leads.follow(holder.guard, holder.best.point, *found) if found else []
-        ):
+        if (found := stage.objective.residuals(holder.best.outcome.predictions)) is None:
+            return holder
+        for guard, origin in holder.leads.follow(holder.guard, holder.best.point, *found):
             rival = _Candidate(holder.number, guard, origin, holder.leads)
             self._advance(rival, stage)
             if rival.merit < holder.merit - _SAME:
@@ -210,9 +214,10 @@ class Search:
             if (start := candidate.best) is None or start.merit > cutoff or self._is_stopped:
                 return np.inf
             candidate.converged = self._descend(candidate, start, stage, is_new)
+            end = candidate.best or start
             if stage is not self._stages[-1] and not candidate.has_signal:
-                candidate.has_signal = stage.objective.shows_signal(*candidate.best.outcome[1:])
-            return np.inf if is_new else start.merit - candidate.merit
+                candidate.has_signal = stage.objective.shows_signal(*end.outcome[1:])
+            return np.inf if is_new else start.merit - end.merit
         return np.inf
 
     def _start(self, candidate: _Candidate, stage: Stage) -> None:
@@ -249,8 +254,10 @@ class Search:
             tol /= 30
         elif not is_last:
             tol *= 3
-        curvature.forget_steps_below(shortest / 2)
-        curvature.unexplored = 1 / unit if unit else np.inf
+        if unit:  # That of a weak prior, of one nat.
+            curvature.unexplored = 1 / unit
+        elif shortest or len(start.point) <= _FEW_AXES:
+            curvature.forget_steps_below(_SHORTEST_KEPT)
         converged = descent.bfgs(evaluate, start, space, curvature, tol, steps, shortest)
         if shortest and converged and is_last:
             descent.follow_valley(evaluate, candidate.trials, space, tol)
