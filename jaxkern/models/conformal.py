@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import diagonal, gram
+from jaxkern.params import hyperparameters
 from jaxkern.runtime.printing import Readable
 
 # A row's remoteness is from this many neighbours. Its local error is from about 2 √n.
@@ -15,6 +16,9 @@ _POWERS = np.array(list(itertools.product(np.linspace(0, 1, 9), repeat=2)))
 _ENTRIES_PER_BLOCK = 2**22
 # Neither sign of difficulty counts as less than this share of its usual size.
 _FLOOR = 0.03
+# The kernel, the regulariser and the two powers were chosen on these residuals, so new rows miss
+# more often. As measured, that is by this many times the tuned numbers per row.
+_OPTIMISM, _MOST_OPTIMISM = 5, 0.5
 
 
 class Conformal(Readable):
@@ -63,10 +67,12 @@ class Conformal(Readable):
         """For each row and target, with x64 on. Too few rows for the coverage give infinity."""
         if not 0 < coverage < 1:
             raise ValueError(f"coverage must be between 0 and 1, not {coverage!r}.")
-        # The new row counts as one more, whose score may be the largest.
-        level = coverage * (1 + 1 / len(self.X))
-        if level > 1 + 1e-12:
+        rows = len(self.X)
+        if coverage * (rows + 1) > rows + 1e-9:  # The new row's score may be the largest.
             return np.full((len(X), self.errors.shape[1]), np.inf)
+        tuned = sum(np.size(found.value) for found in hyperparameters(self.kernel).values()) + 3
+        misses = (1 - coverage) / (1 + min(_OPTIMISM * tuned / rows, _MOST_OPTIMISM))
+        level = (1 - misses) * (rows + 1) / rows
         how = {"axis": 0, "weights": self.weight, "method": "inverted_cdf"}
         quantile = np.quantile(self.scores, min(level, 1), **how)  # type: ignore[call-overload]
         signs = _difficulty(self.kernel, self.X, self.errors, X, None)
