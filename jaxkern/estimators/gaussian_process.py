@@ -37,6 +37,8 @@ from jaxkern.status import SolveError
 
 # Likelihoods have long, flat ridges, so the search goes on until a step promises this little.
 _TOLERANCE, _MOST_STEPS = 1e-4, 500
+# On fewer rows, steps are so cheap that it goes on to the precision that scikit-learn reaches.
+_FINE_TOLERANCE, _FEW_ROWS = 1e-9, 50
 
 
 class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
@@ -318,7 +320,7 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, HoldsKernel):
             fixed=fixed,
             bounds=bounds,
             max_steps=_MOST_STEPS,
-            tol=_TOLERANCE,
+            tol=_FINE_TOLERANCE if len(X) < _FEW_ROWS else _TOLERANCE,
             penalises_spread=ard,
         )
         with float64_scope():

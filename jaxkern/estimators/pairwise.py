@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg import issymmetric
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -45,11 +44,10 @@ class PairwiseEstimator(KernelEstimator):
             raise ValueError(f"Nystrom needs a named or a jaxkern kernel, not {self.kernel!r}.")
         rows = X.shape[0]
         require_memory(_stored_bytes(X), f"The kernel matrix of {rows:,} rows", "Use fewer rows.")
-        matrix = self._matrix(X, X)
-        if self.kernel == "precomputed" and not issymmetric(matrix):
-            # scikit-learn's Cholesky factorisation reads only this half.
-            matrix = np.where(np.tri(rows, dtype=bool), matrix.T, matrix)
-        return Precomputed(matrix), Precomputed.rows(rows, X.dtype)
+        return Precomputed(self._training_matrix(X)), Precomputed.rows(rows, X.dtype)
+
+    def _training_matrix(self, X: Any) -> np.ndarray:
+        return self._matrix(X, X)
 
     def _matrix(self, X: Any, Z: Any) -> np.ndarray:
         if self.kernel == "rbf":  # scikit-learn's distances would lose a large column's neighbours.

@@ -4,7 +4,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import LinAlgWarning
+from scipy.linalg import LinAlgWarning, issymmetric
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import validate_data
@@ -51,6 +51,13 @@ class _RidgeEstimator(PairwiseEstimator):
     def _hold(self, X: Any, fit: Expansion, *, stored: bool) -> None:
         self.dual_coef_, self.intercept_ = fit.coef, fit.intercept[()]
         self._keep(X, fit, stored=stored)
+
+    def _training_matrix(self, X: Any) -> np.ndarray:
+        matrix = super()._training_matrix(X)
+        if self.kernel != "precomputed" or issymmetric(matrix):
+            return matrix
+        # scikit-learn's Cholesky factorisation reads only the upper half.
+        return np.where(np.tri(len(matrix), dtype=bool), matrix.T, matrix)
 
     def _is_spoiled_by_matrix(self, X: Any) -> bool:
         """Whether a linear kernel's matrix would round alpha away, and dense rows can serve."""

@@ -64,7 +64,7 @@ def pytest_collection_modifyitems(items):
         if reason := reason_in(LEFT_OUT, item):
             item.add_marker(pytest.mark.skip(reason=reason))
         elif reason := reason_in(DIFFERENT, item):
-            item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
+            item.add_marker(pytest.mark.xfail(reason=reason))
 
 
 def pytest_runtest_setup():

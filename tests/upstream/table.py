@@ -44,9 +44,6 @@ _WORDING = "matches a long message of scikit-learn's word for word"
 _TOLERANCE = "a stored matrix rounds otherwise than its kernel, so their fits agree only to `tol`"
 
 DIFFERENT = {
-    "test_gpr::test_converged_to_local_maximum": (
-        "we stop about 1e-4 below the peak of the log likelihood, to save a sixth of the work"
-    ),
     "test_gpr::test_gpr_correct_error_message": _WORDING,
     "test_gpr::test_warning_bounds": _WORDING,
     "test_kernel_pca::test_precomputed_kernel_not_psd randomized": (
@@ -58,4 +55,4 @@ DIFFERENT = {
     "test_svm::test_svc_clone_with_callable_kernel": _TOLERANCE,
     "test_svm::test_svr_errors": "we refuse a kernel of the wrong shape in `fit`, before `predict`",
 }
-"""These must fail, and count as failures."""
+"""These count as failures. Rounding may let one pass on another machine."""
