@@ -4,6 +4,7 @@ from jaxkern.models.expansion import Expansion
 from jaxkern.models.gaussian_process import GaussianProcess
 from jaxkern.models.interface import Model, Task
 from jaxkern.models.pca import PCA
+from jaxkern.models.process_classifier import GaussianProcessClassifier
 from jaxkern.models.ridge import Ridge
 from jaxkern.models.svm.models import OneClass, SVMClassifier, SVMRegressor
 from jaxkern.solvers import CG, Cholesky
@@ -15,6 +16,7 @@ __all__ = [
     "Cholesky",
     "Expansion",
     "GaussianProcess",
+    "GaussianProcessClassifier",
     "Model",
     "Nystrom",
     "OneClass",

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern.inputs import real_rows
+from jaxkern.kernels.base import target_variance
 from jaxkern.models.held_out import Dataset, Linearised
 from jaxkern.models.labels import codes, count_classes
 from jaxkern.models.losses import Loss, MarginLoss, RowLoss, squared_error
@@ -150,6 +151,16 @@ class Model(Tunable):
     def linearised_marginal_loss(self, data: Dataset, cautious: bool) -> Linearised | None:
         """As `linearised_held_out`, for `marginal_loss`."""
         return None
+
+    def warm_marginal_loss(self, data: Dataset, cautious: bool, starts: Any) -> Linearised | None:
+        """`linearised_marginal_loss`, for a model that iterates, from a similar one's `starts`."""
+        return self.linearised_marginal_loss(data, cautious)
+
+    @staticmethod
+    def constant_loss(data: Dataset) -> float:
+        """The `marginal_loss` of a model that ignores X. By default, that of Gaussian noise."""
+        y = data.y[data.weight > 0]
+        return float(y.size * np.log(2 * np.pi * np.e * target_variance(y)) / 2)
 
     def on_rows(self, rows: Array) -> Self:
         """The model for a fit on these rows, where it holds a value for each."""

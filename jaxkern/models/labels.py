@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from jaxkern.runtime.precision import Numbers, namespace
+from jaxkern.runtime.precision import Numbers, namespace, on_host
 
 
 def count_classes(y: np.ndarray, number: int | None = None) -> int:
@@ -17,7 +17,7 @@ def count_classes(y: np.ndarray, number: int | None = None) -> int:
     if not (are_codes or (is_signed and number == 2)):
         raise ValueError(
             f"y must hold the labels 0 to n_classes - 1, or ±1, not {labels[:6]}. "
-            "jaxkern.estimators.SVC takes any labels."
+            "jaxkern.estimators.SVC and the other estimators take any labels."
         )
     return number
 
@@ -30,6 +30,34 @@ def require_two_classes(y: np.ndarray, weight: np.ndarray) -> None:
 def codes(y: Numbers) -> Numbers:
     """Labels as the integers 0 to k - 1."""
     return namespace(y).maximum(y, 0).astype(np.int32)
+
+
+def are_labels(y: Numbers, classes: int) -> Numbers:
+    """What `count_classes` checks, for labels that may be traced."""
+    is_signed = (classes == 2) & (abs(y.astype(np.float32)) == 1).all()
+    return is_signed | ((y == codes(y)) & (codes(y) < classes)).all()
+
+
+def labels_like(y: Numbers, classes: int) -> Numbers:
+    """The label of each class, in the type and the convention of y."""
+    xp, numbers = namespace(y), np.arange(classes, dtype=np.int32)
+    return xp.where(numbers == 0, xp.minimum(y.min(), 0), numbers).astype(y.dtype)
+
+
+def signs(y: Numbers, classes: int) -> Numbers:
+    """A row of ±1 for each class against the rest. Of two classes, only the second has one."""
+    members = np.arange(1 if classes == 2 else 0, classes, dtype=np.int32)
+    return 2 * (codes(y)[None] == members[:, None]).astype(np.int32) - 1
+
+
+def chosen_labels(labels: Numbers, scores: Numbers) -> Numbers:
+    """The label with each row's highest score. In a trace, NaN scores give an impossible one."""
+    xp = namespace(labels, scores)
+    found = xp.asarray(on_host(labels))[scores.argmax(1)]
+    if xp is np or found.dtype == bool:
+        return found
+    marker = np.iinfo(found.dtype).max if np.issubdtype(found.dtype, np.integer) else np.nan
+    return xp.where(xp.isnan(scores).any(), xp.array(marker, found.dtype), found)
 
 
 @functools.lru_cache(maxsize=8)

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern.kernels.base import target_variance
 from jaxkern.linalg.programs import Names, Slopes
 from jaxkern.models.held_out import Dataset
 from jaxkern.models.interface import as_model
@@ -163,32 +162,37 @@ class Marginal(Objective):
 
     data: Dataset
     cautious: bool = eqx.field(static=True)
+    constant_loss: Callable[[Dataset], float] = eqx.field(static=True)
 
     @classmethod
     def of(
         cls, model: Any, X: Numbers, y: Numbers, weight: Numbers, cautious: bool = False
     ) -> "Marginal":
         if not as_model(model).has_likelihood:
-            raise TypeError(f"marginal_loss needs a GaussianProcess, not {type(model).__name__}.")
+            raise TypeError(
+                "marginal_loss needs a GaussianProcess or a GaussianProcessClassifier, "
+                f"not {type(model).__name__}."
+            )
         require_row_values(model, len(X))
-        return cls(Dataset.of(X, y, weight), cautious)
+        data = Dataset.of(X, model.targets(y), weight, layout=model.layout(y))
+        return cls(data, cautious, model.constant_loss)
 
     def __call__(self, model: Any) -> tuple[Array, None]:
         return cast(model, self.data.X.dtype).marginal_loss(self.data, self.cautious), None
 
     def in_closed_form(self, model: Any, names: Names, starts: Any) -> Evaluation | None:
-        if (found := model.linearised_marginal_loss(self.data, self.cautious)) is None:
+        if (found := model.warm_marginal_loss(self.data, self.cautious, starts)) is None:
             return None
         loss = self.data.X.dtype.type(found.value)
-        return Evaluation(loss, found.starts, lambda: found.pull(1, names), None, found.is_bulky)
+        coef = found.starts
+        return Evaluation(loss, coef, lambda: found.pull(1, names), coef, found.is_bulky)
 
     @property
     def unit(self) -> float:
         return float(np.count_nonzero(self.data.weight) * self.data.y[0].size / 2)
 
     def shows_signal(self, loss: float, predictions: Numbers) -> bool:
-        variance = target_variance(self.data.y[self.data.weight > 0])
-        return bool(loss / self.unit <= np.log(2 * np.pi * np.e * variance * SIGNAL))
+        return bool(loss <= self.constant_loss(self.data) + self.unit * np.log(SIGNAL))
 
     def residuals(self, predictions: Numbers) -> tuple[np.ndarray, np.ndarray] | None:
         """A row's coefficient is its residual over its noise."""

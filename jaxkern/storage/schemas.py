@@ -4,6 +4,7 @@ To change what a type stores, change its line and append a migration. Never edit
 """
 
 from jaxkern import kernels, models
+from jaxkern.models.latent_posterior import LatentPosterior
 from jaxkern.models.pca import Components
 from jaxkern.models.posterior import Posterior
 from jaxkern.models.primal import PrimalFit
@@ -51,6 +52,11 @@ _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("Cholesky", models.Cholesky, ""),
     ("Nystrom", models.Nystrom, "n_centers seed centers feature_names", _without_feature_names),
     ("GaussianProcess", models.GaussianProcess, "kernel noise amplitude mean solver"),
+    (
+        "GaussianProcessClassifier",
+        models.GaussianProcessClassifier,
+        "kernel amplitude mean solver n_classes",
+    ),
     ("OneClass", models.OneClass, f"{_SVM} nu"),
     ("PCA", models.PCA, "kernel n_components solver"),
     ("Ridge", models.Ridge, "kernel alpha fit_intercept solver"),
@@ -59,6 +65,7 @@ _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("ClassifierFit", ClassifierFit, f"{_SVM_FIT} labels center_classes", _without_feature_names),
     ("Components", Components, f"{_FIT} eigenvalues eigenvectors", _without_feature_names),
     ("Expansion", models.Expansion, _FIT, _without_feature_names),
+    ("LatentPosterior", LatentPosterior, f"{_FIT} amplitude row_noise labels solver"),
     ("OneClassFit", OneClassFit, _SVM_FIT, _without_feature_names),
     ("Posterior", Posterior, f"{_FIT} amplitude noise row_noise solver", _without_factor),
     ("PrimalFit", PrimalFit, f"{_FIT} slopes"),
