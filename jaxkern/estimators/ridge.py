@@ -11,10 +11,12 @@ from sklearn.utils.validation import validate_data
 
 from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import dense
+from jaxkern.estimators.calibration import Calibration
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.inputs import as_weights
 from jaxkern.models import Expansion, Ridge
+from jaxkern.models.labels import class_scores, favouring
 from jaxkern.models.primal import has_few_features, joined
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
@@ -128,6 +130,8 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
     """Kernel ridge on targets of 1 for a row's class and -1 for the others.
 
     One factorisation serves every class, and `GradientSearchCV` tunes it by exact leave-one-out.
+    Probabilities are the softmax of its values, at the temperature that suits its leave-one-out
+    values best. The first call that needs them finds that, at the cost of two or three fits.
 
     Args:
         class_weight: A weight for each class, or `"balanced"`.
@@ -136,6 +140,13 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
 
     Attributes:
         fitted_: The core fit, whose `predict` is this estimator's `decision_function`.
+        classes_: The labels, in the order of the columns of `predict_proba`.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> KernelRidgeClassifier().fit(X, y).predict_proba(X[:1]).round(2)
+        array([[1., 0., 0.]])
     """
 
     def __init__(
@@ -160,6 +171,7 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
         classes, _, labels, weight = self._encode(y, as_weights(sample_weight, len(y), X.dtype))
         self._solve(X, self._targets(labels, len(classes)).astype(X.dtype), weight)
         self.classes_ = classes
+        self._calibration = Calibration.of(self, X, labels, weight)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -170,6 +182,24 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
         """The class with the largest value."""
         return self._output("predict", self._expand(X), self.classes_)
 
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class. The largest is always that of `predict`'s class."""
+        decision = self._expand(X)
+        return favouring(np.exp(self._log_probabilities(decision)), decision)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, which is finite where that rounds to zero."""
+        decision = self._expand(X)
+        return favouring(self._log_probabilities(decision), decision)
+
+    def _log_probabilities(self, decision: np.ndarray) -> np.ndarray:
+        if not hasattr(self, "_calibration"):
+            raise ValueError(
+                "This classifier was saved by a version that kept nothing to calibrate its "
+                "probabilities on. Fit it again."
+            )
+        return self._calibration.log_probabilities(self, decision)
+
     def _targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.where(
             labels == 1 if classes == 2 else labels[:, None] == np.arange(classes), 1, -1
@@ -178,7 +208,7 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
     def _output(self, method: str, decision: np.ndarray, classes: Any) -> np.ndarray:
         if method != "predict":
             return decision
-        return np.asarray(classes[decision.argmax(1) if decision.ndim == 2 else 1 * (decision > 0)])
+        return np.asarray(classes[class_scores(decision).argmax(1)])
 
 
 def _fit(model: Ridge, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Expansion:

@@ -12,6 +12,9 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from jaxkern.models.losses import MarginLoss
 from jaxkern.runtime.precision import Numbers
 
+PROBABILITY_SCORERS = "neg_log_loss", "neg_brier_score", "d2_log_loss_score", "d2_brier_score"
+"""Their probabilities need a calibration, which must not see the rows that they score."""
+
 
 class ScaledError(eqx.Module):
     """The squared error of each target, over its own `variance`."""

@@ -12,6 +12,7 @@ from sklearn.utils._metadata_requests import MetadataRequest, MethodMetadataRequ
 
 from jaxkern import estimators
 from jaxkern.estimators.base import held
+from jaxkern.estimators.calibration import Calibration
 from jaxkern.models import Expansion
 from jaxkern.models.pca import Components
 from jaxkern.schema import VERBATIM, Migration, Schema, State, of_attributes
@@ -25,8 +26,8 @@ _FOREIGN = {
     "feature_selection": "SelectKBest SelectPercentile VarianceThreshold chi2 f_classif "
     "f_regression mutual_info_classif mutual_info_regression",
     "frozen": "FrozenEstimator",
-    "gaussian_process.kernels": "ConstantKernel DotProduct ExpSineSquared Exponentiation Matern "
-    "PairwiseKernel Product RBF RationalQuadratic Sum WhiteKernel",
+    "gaussian_process.kernels": "CompoundKernel ConstantKernel DotProduct ExpSineSquared "
+    "Exponentiation Matern PairwiseKernel Product RBF RationalQuadratic Sum WhiteKernel",
     "impute": "MissingIndicator SimpleImputer",
     "isotonic": "IsotonicRegression",
     "metrics": " ".join(n for n in metrics.__all__ if n.endswith(("_error", "_loss", "_score")))
@@ -96,10 +97,32 @@ def _pack_process(process: Any) -> State:
 def _unpack_process(kind: type, state: State) -> Any:
     process = _PROCESS.unpack(kind, state)
     if "fit" in state:
-        kernel = process._model(process.kernel_).kernel
-        fit = dataclasses.replace(state["fit"], kernel=kernel, centers=process._rows())
-        process.fitted_ = held(process, fit)
+        _complete_fit(process)
     return process
+
+
+def _complete_fit(process: Any) -> None:
+    kernel = process._model(process.kernel_).kernel
+    fit = dataclasses.replace(process.fitted_, kernel=kernel, centers=process._rows())
+    process.fitted_ = held(process, fit)
+
+
+_CLASSIFIER = _own({"fitted_": "fit", "_weight": "weight"})
+
+
+def _pack_classifier(classifier: Any) -> State:
+    """Of more than two classes, the fits are those of `estimators_`."""
+    state = _CLASSIFIER.pack(classifier)
+    return state | {"fit": None} if "estimators_" in state else _with_bare_fit(state)
+
+
+def _unpack_classifier(kind: type, state: State) -> Any:
+    classifier = _CLASSIFIER.unpack(kind, state)
+    if "estimators_" in state:
+        classifier._hold_parts(state["estimators_"])
+    elif "fit" in state:
+        _complete_fit(classifier)
+    return classifier
 
 
 def _with_components(state: State) -> State:
@@ -133,6 +156,20 @@ def _unpack_machine(kind: type, state: State) -> Any:
     if "fit" in state:
         machine._hold(state["fit"])
     return machine
+
+
+def _pack_ridge_classifier(classifier: Any) -> State:
+    state = _PAIRWISE.pack(classifier)
+    if "_calibration" in state:
+        state["calibration"] = dict(vars(state.pop("_calibration")))
+    return state
+
+
+def _unpack_ridge_classifier(kind: type, state: State) -> Any:
+    classifier = _PAIRWISE.unpack(kind, state)
+    if "calibration" in state:
+        classifier._calibration = Calibration(**vars(classifier).pop("calibration"))
+    return classifier
 
 
 def _with_multimetric(state: State) -> State:
@@ -201,6 +238,7 @@ _SVM = _own(
 _MACHINE = _SVM._replace(pack=_pack_machine, unpack=_unpack_machine)
 
 SCHEMAS: dict[type, Schema] = {
+    estimators.GaussianProcessClassifier: Schema(_pack_classifier, _unpack_classifier),
     estimators.GaussianProcessRegressor: _PROCESS._replace(
         pack=_pack_process, unpack=_unpack_process
     ),
@@ -208,7 +246,9 @@ SCHEMAS: dict[type, Schema] = {
     estimators.KernelPCA: _PAIRWISE._replace(migrations=(_with_one_fit, _with_components)),
     estimators.KernelRidge: _PAIRWISE,
     estimators.KernelRidgeCV: _own({}),
-    estimators.KernelRidgeClassifier: _PAIRWISE,
+    estimators.KernelRidgeClassifier: _PAIRWISE._replace(
+        pack=_pack_ridge_classifier, unpack=_unpack_ridge_classifier
+    ),
     estimators.OneClassSVM: _MACHINE,
     estimators.SVC: _MACHINE,
     estimators.SVR: _MACHINE,

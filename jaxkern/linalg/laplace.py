@@ -180,7 +180,10 @@ class _Newton(NamedTuple):
         residual = problem.gradient(current.f) - current.a
         da = current.hessian.correction(solver, problem, residual)
         df = problem.times(da)
-        slope, curvature = (df * residual).sum(), (df * (da + problem.curvature(state.f) * df)).sum()
+        slope, curvature = (
+            (df * residual).sum(),
+            (df * (da + problem.curvature(state.f) * df)).sum(),
+        )
         length = xp.where((slope > 0) & (curvature > 0), slope / curvature, 1)
         return self._advanced(current, da, df, length)
 

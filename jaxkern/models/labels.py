@@ -50,6 +50,18 @@ def signs(y: Numbers, classes: int) -> Numbers:
     return 2 * (codes(y)[None] == members[:, None]).astype(np.int32) - 1
 
 
+def class_scores(decision: Numbers) -> Numbers:
+    """A column for each class, also from one value that is positive for the second of two."""
+    return decision if decision.ndim == 2 else namespace(decision).stack([-decision, decision], 1)
+
+
+def favouring(values: np.ndarray, decision: np.ndarray) -> np.ndarray:
+    """Values that rise with the decision, with every tie for the largest broken its way."""
+    is_best = class_scores(decision).argmax(1)[:, None] == np.arange(values.shape[1])
+    ceiling = np.nextafter(values[is_best], -np.inf)[:, None]
+    return np.where(is_best, values, np.minimum(values, ceiling))
+
+
 def chosen_labels(labels: Numbers, scores: Numbers) -> Numbers:
     """The label with each row's highest score. In a trace, NaN scores give an impossible one."""
     xp = namespace(labels, scores)

@@ -13,7 +13,7 @@ from jaxkern.boundary import precise_method, protected
 from jaxkern.inputs import as_rows, in_one_dtype, require_columns
 from jaxkern.kernels.white import white_noise
 from jaxkern.models.expansion import Expansion, in_chunks
-from jaxkern.models.labels import chosen_labels
+from jaxkern.models.labels import chosen_labels, class_scores
 from jaxkern.models.posterior import Posterior
 from jaxkern.runtime.precision import Array, Numbers, is_traced, is_tracing, on_host
 from jaxkern.solvers import ExactSolver
@@ -63,8 +63,7 @@ class LatentPosterior(Expansion):
         """The most probable label. Between more than two classes, the variances have a say."""
         if self.coef.ndim == 2:
             return chosen_labels(self.labels, self._log_probabilities(X))
-        decision = self.evaluate(X)
-        return chosen_labels(self.labels, _arrays().stack([-decision, decision], 1))
+        return chosen_labels(self.labels, class_scores(self.evaluate(X)))
 
     def factorised(self) -> "LatentPosterior":
         """The fit with its factors. A direct call keeps them for the next one."""
@@ -110,8 +109,7 @@ class LatentPosterior(Expansion):
 def log_probabilities(mean: Array, variance: Array) -> Array:
     """Of each class, from the moments of one latent function, or of a column for each class."""
     arrays, special = _arrays(), jax.scipy.special if is_tracing() else scipy.special
-    if mean.ndim == 1:
-        mean, variance = arrays.stack([-mean, mean], 1), variance[:, None]
+    mean, variance = class_scores(mean), variance.reshape(len(mean), -1)
     scales, log_weights = (part.astype(mean.dtype) for part in _normal_mixture())
     scores = mean[..., None] / arrays.sqrt(variance[..., None] + scales[None, None] ** 2)
     against_rest = special.logsumexp(special.log_ndtr(scores) + log_weights[None, None], -1)

@@ -4,6 +4,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from jaxkern.estimators import (
     SVC,
     SVR,
+    GaussianProcessClassifier,
     GaussianProcessRegressor,
     GradientSearchCV,
     KernelPCA,
@@ -24,6 +25,7 @@ ESTIMATORS = [
     KernelRidgeClassifier(),
     KernelPCA(),
     GaussianProcessRegressor(),
+    GaussianProcessClassifier(),
 ]
 
 

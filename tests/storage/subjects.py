@@ -57,6 +57,11 @@ def variants():
         "process on a hosted kernel": e.GaussianProcessRegressor(
             hosted, alpha=0.1, optimizer=None, normalize_y=True
         ).fit(X, np.c_[Y, Y**2]),
+        "process classifier": jk.GaussianProcessClassifier(kernel, 3).fit(X, LABELS > 0),
+        "tuned process classifier": jk.tune(jk.GaussianProcessClassifier(kernel), X, LABELS),
+        "two classes on our kernel": e.GaussianProcessClassifier(kernel).fit(FRAME, LABELS > 0),
+        "one against the rest": e.GaussianProcessClassifier().fit(FRAME, NAMES, 1 + Y**2),
+        "ridge classifier by Nystrom": e.KernelRidgeClassifier(solver=low_rank).fit(X, NAMES),
         "prior": e.GaussianProcessRegressor(),
     }
     for kind in (e.KernelRidge, e.KernelPCA, e.SVC):
@@ -112,6 +117,8 @@ def output(subject):
         return np.r_[output(subject.fitted), subject.history[-1]["loss"]]
     if isinstance(subject, jk.Tunable):
         return output(subject.fit(X, LABELS))
+    if isinstance(subject, jk.Expansion) and hasattr(subject, "predict_proba"):
+        return subject.predict_proba(X).ravel()
     if hasattr(subject, "variance"):
         return np.r_[subject.predict(X), subject.variance(X)]
     rows = FRAME if hasattr(subject, "feature_names_in_") else X
@@ -122,6 +129,8 @@ def output(subject):
         )
     if isinstance(subject, e.GaussianProcessRegressor):
         return np.array(subject.predict(rows, return_std=True))
+    if isinstance(subject, e.GaussianProcessClassifier):
+        return subject.predict_proba(rows)
     if isinstance(subject, e.KernelPCA):
         scores = subject.transform(rows)
         return subject.inverse_transform(scores) if subject.fit_inverse_transform else scores

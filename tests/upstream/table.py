@@ -5,6 +5,7 @@ CHECKED_UP_TO = (1, 10)
 
 REPLACED = [
     "sklearn.decomposition.KernelPCA",
+    "sklearn.gaussian_process.GaussianProcessClassifier",
     "sklearn.gaussian_process.GaussianProcessRegressor",
     "sklearn.kernel_ridge.KernelRidge",
     "sklearn.svm.OneClassSVM",
@@ -14,6 +15,7 @@ REPLACED = [
 
 MODULES = [
     "sklearn.decomposition.tests.test_kernel_pca",
+    "sklearn.gaussian_process.tests.test_gpc",
     "sklearn.gaussian_process.tests.test_gpr",
     "sklearn.svm.tests.test_sparse",
     "sklearn.svm.tests.test_svm",
@@ -44,6 +46,7 @@ _WORDING = "matches a long message of scikit-learn's word for word"
 _TOLERANCE = "a stored matrix rounds otherwise than its kernel, so their fits agree only to `tol`"
 
 DIFFERENT = {
+    "test_gpc::test_warning_bounds": _WORDING,
     "test_gpr::test_converged_to_local_maximum": (
         "we stop about 1e-4 below the peak of the log likelihood, to save a sixth of the work"
     ),

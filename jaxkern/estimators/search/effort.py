@@ -14,6 +14,8 @@ _RESOLUTIONS = {
     "accuracy": _STEPWISE,
     "roc_auc": _STEPWISE,
     "r2": _SMOOTH,
+    "neg_log_loss": _SMOOTH,
+    "neg_brier_score": _SMOOTH,
     "neg_mean_squared_error": _SMOOTH,
     "neg_root_mean_squared_error": _SMOOTH / 2,
     "neg_mean_absolute_error": _SMOOTH / 2,

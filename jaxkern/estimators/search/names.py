@@ -7,7 +7,9 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 _OURS = "jaxkern.estimators"
-_COUNTERPARTS = "GaussianProcessRegressor KernelPCA KernelRidge OneClassSVM SVC SVR"
+_COUNTERPARTS = (
+    "GaussianProcessClassifier GaussianProcessRegressor KernelPCA KernelRidge OneClassSVM SVC SVR"
+)
 _ALIKE = 0.6
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils import check_array
 
-from jaxkern.estimators.scoring import loss_for
+from jaxkern.estimators.scoring import PROBABILITY_SCORERS, loss_for
 from jaxkern.estimators.search.grid import Choice
 from jaxkern.estimators.search.results import FoldResult, Row
 from jaxkern.estimators.search.rows import copies_in
@@ -59,7 +59,8 @@ class Task:
         self.is_faithful = self._has_scorers_weights() and self._has_scorers_targets()
 
         if is_pooled:
-            if self._prefix or not (self.model.has_leave_one_out and can_merge(self._copies, y)):
+            needs_refits = self._prefix or scorer in PROBABILITY_SCORERS
+            if needs_refits or not (self.model.has_leave_one_out and can_merge(self._copies, y)):
                 raise NeedsFolds(self._copies)
             self._folds = [whole]
             kept, self._place, weight, scores = merge_copies(self._copies, weight, scores)

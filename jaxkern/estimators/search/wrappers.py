@@ -68,6 +68,11 @@ class StandIn(BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         return self._respond("decision_function", X)
 
+    @available_if(lambda stand_in: hasattr(stand_in.estimator, "predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """From a real fit, so that it is calibrated on this fold's training rows alone."""
+        return np.asarray(self._real().predict_proba(X))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         metric = accuracy_score if is_classifier(self) else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))

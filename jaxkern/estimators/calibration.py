@@ -1,0 +1,70 @@
+"""The temperature that turns a ridge classifier's values into probabilities."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax
+
+from jaxkern.boundary import float64_scope
+from jaxkern.estimators.search.rows import copies_in
+from jaxkern.estimators.search.validation import is_pairwise
+from jaxkern.models.labels import class_scores
+from jaxkern.models.losses import best_sharpness
+from jaxkern.selection.copies import merge_copies, row_numbers
+from jaxkern.selection.folds import search_sample
+from jaxkern.selection.losses import loo_predict
+from jaxkern.solvers import as_solver
+from jaxkern.status import SolveError
+
+
+@dataclasses.dataclass(eq=False)
+class Calibration:
+    """What `fit` puts by, so that only those who ask for probabilities pay for leave-one-out.
+
+    Attributes:
+        params: The classifier's, as they were when it was fitted.
+        rows: The numbers of the training rows to calibrate on. A large set gives only a sample.
+        X: Those rows, unless the classifier's `X_fit_` has them.
+        labels, weight: Their classes and weights.
+        sharpness: The inverse of the temperature, once it has been needed.
+    """
+
+    params: dict[str, Any]
+    rows: np.ndarray
+    X: Any
+    labels: np.ndarray
+    weight: np.ndarray
+    sharpness: float | None = None
+
+    @classmethod
+    def of(cls, classifier: Any, X: Any, labels: np.ndarray, weight: np.ndarray) -> "Calibration":
+        rows, solver = np.flatnonzero(weight), as_solver(classifier.solver)
+        if len(rows) > solver.search_rows:
+            rows = rows[search_sample(labels[rows], None, solver.search_rows, 0)]
+        # A sample carries the weight of all rows, so that alpha shrinks its values as much.
+        own_weight = weight[rows] * (weight.sum() / weight[rows].sum())
+        own_rows = None if solver.is_exact else X[rows]
+        return cls(classifier.get_params(deep=False), rows, own_rows, labels[rows], own_weight)
+
+    def log_probabilities(self, classifier: Any, decision: np.ndarray) -> np.ndarray:
+        if self.sharpness is None:
+            self.sharpness = self._fitted_sharpness(copy.copy(classifier).set_params(**self.params))
+        return np.asarray(log_softmax(self.sharpness * class_scores(decision), axis=1))
+
+    def _fitted_sharpness(self, classifier: Any) -> float:
+        X = classifier.X_fit_[self.rows] if self.X is None else self.X
+        # A copy that stayed in would make the held-out value of its twin look certain.
+        copies = row_numbers(np.column_stack([copies_in(X, None, self.labels), self.labels]))
+        kept, _, weight = merge_copies(copies, self.weight)
+        X, labels = X[kept], self.labels[kept]
+        X = X[:, self.rows[kept]] if is_pairwise(classifier) else X
+        model, X = classifier._core(X)
+        targets = classifier._targets(labels, len(classifier.classes_)).astype(X.dtype)
+        try:
+            with float64_scope():
+                held_out = np.asarray(loo_predict(model, X, targets, sample_weight=weight), float)
+        except SolveError as error:
+            raise SolveError(f"Probabilities need leave-one-out, which failed. {error}") from error
+        return best_sharpness(labels, class_scores(held_out), weight.astype(float))
