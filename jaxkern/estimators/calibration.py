@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from jaxkern.boundary import float64_scope
 from jaxkern.estimators.search.rows import copies_in
 from jaxkern.estimators.search.validation import is_pairwise
 from jaxkern.models.labels import class_scores
 from jaxkern.models.losses import best_sharpness
 from jaxkern.selection.copies import merge_copies, row_numbers
 from jaxkern.selection.folds import search_sample
-from jaxkern.selection.losses import loo_predict
 from jaxkern.solvers import as_solver
 from jaxkern.status import SolveError
 
@@ -60,11 +58,8 @@ class Calibration:
         kept, _, weight = merge_copies(copies, self.weight)
         X, labels = X[kept], self.labels[kept]
         X = X[:, self.rows[kept]] if is_pairwise(classifier) else X
-        model, X = classifier._core(X)
-        targets = classifier._targets(labels, len(classifier.classes_)).astype(X.dtype)
         try:
-            with float64_scope():
-                held_out = np.asarray(loo_predict(model, X, targets, sample_weight=weight), float)
+            held_out = classifier._leave_one_out(X, labels, weight)
         except SolveError as error:
             raise SolveError(f"Probabilities need leave-one-out, which failed. {error}") from error
         return best_sharpness(labels, class_scores(held_out), weight.astype(float))

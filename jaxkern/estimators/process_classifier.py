@@ -11,9 +11,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern import models
+from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import held
 from jaxkern.estimators.objects import validate_objects
-from jaxkern.estimators.process_base import ProcessEstimator
+from jaxkern.estimators.process_base import ProcessEstimator, negated
 from jaxkern.inputs import as_weights
 from jaxkern.kernels import Kernel
 from jaxkern.models.labels import favouring, graded_votes
@@ -91,8 +92,8 @@ class GaussianProcessClassifier(ClassifierMixin, ProcessEstimator):
             raise ValueError("kernel cannot be a CompoundKernel. Each class tunes its own copy.")
         if self.multi_class not in _SCHEMES:
             raise ValueError(f"multi_class must be one of {_SCHEMES}, not {self.multi_class!r}.")
-        for name in ("estimators_", "amplitude_", "feature_names_in_"):
-            vars(self).pop(name, None)  # An earlier fit may have had other classes.
+        for name in vars(self).keys() & {"estimators_", "amplitude_"}:
+            delattr(self, name)  # An earlier fit may have had other classes.
         if self._takes_objects(X):
             X, y = validate_objects(self, self._validate, X, y)
         else:
@@ -180,9 +181,12 @@ class GaussianProcessClassifier(ClassifierMixin, ProcessEstimator):
         self.kernel_, self.amplitude_ = clone(self._prior_kernel(), safe=False), 1.0
         if self.optimizer is not None:
             self._tune()
-        fit = on_host(self._model(self.kernel_).fit(self._rows(), self.y_train_, self._weight))
-        self.fitted_ = held(self, fit)
-        self.log_marginal_likelihood_value_ = self._likelihood(self.kernel_)
+        model = self._model(self.kernel_)
+        self.fitted_ = held(self, on_host(model.fit(self._rows(), self.y_train_, self._weight)))
+        mode = self.fitted_.coef[:, None] / self.amplitude_
+        with float64_scope():
+            found = self._objective(model).evaluate(model, {}, starts=mode)
+        self.log_marginal_likelihood_value_ = negated(found.loss)
 
     def _binary_problems(self) -> list[tuple[Any, int]]:
         """The rows of each, and its positive class."""

@@ -20,6 +20,7 @@ from jaxkern.models.labels import class_scores, favouring
 from jaxkern.models.primal import has_few_features, joined
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
+from jaxkern.selection.losses import loo_predict
 from jaxkern.solvers import as_solver
 from jaxkern.status import KernelOverflowError, SolveError
 
@@ -31,14 +32,8 @@ class _RidgeEstimator(PairwiseEstimator):
     _model_hyperparameters = ("alpha",)
 
     def _solve(self, X: Any, y: np.ndarray, sample_weight: Any) -> None:
-        alphas, Y = np.asarray(self.alpha).ravel(), y.reshape(len(y), -1)
-        if len(alphas) not in (1, Y.shape[1]):
-            raise ValueError(f"alpha has {len(alphas)} values, but y has {Y.shape[1]} targets.")
-        weight = as_weights(sample_weight, len(y), X.dtype)
-        stored = self._needs_matrix(X) and not self._is_spoiled_by_matrix(X)
-        kernel, rows = self._kernel_and_rows(X, stored=stored)
-        values, choice = np.unique(alphas, return_inverse=True)
-        models = [Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in values]
+        Y, weight = y.reshape(len(y), -1), as_weights(sample_weight, len(y), X.dtype)
+        models, choice, rows, stored = self._models(X, Y.shape[1])
         with float64_scope():
             if len(models) == 1:
                 fit = _fit(models[0], rows, y, weight)
@@ -49,6 +44,17 @@ class _RidgeEstimator(PairwiseEstimator):
                 ]
                 fit = joined(fits, np.argsort(np.argsort(choice, kind="stable")))
         self._hold(X, fit, stored=stored)
+
+    def _models(self, X: Any, targets: int) -> tuple[list[Ridge], np.ndarray, np.ndarray, bool]:
+        """A model for each alpha, each target's choice of one, their X, and whether K is stored."""
+        alphas = np.asarray(self.alpha).ravel()
+        if len(alphas) not in (1, targets):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {targets} targets.")
+        stored = self._needs_matrix(X) and not self._is_spoiled_by_matrix(X)
+        kernel, rows = self._kernel_and_rows(X, stored=stored)
+        values, choice = np.unique(np.resize(alphas, targets), return_inverse=True)
+        models = [Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in values]
+        return models, choice, rows, stored
 
     def _hold(self, X: Any, fit: Expansion, *, stored: bool) -> None:
         self.dual_coef_, self.intercept_ = fit.coef, fit.intercept[()]
@@ -131,7 +137,7 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
 
     One factorisation serves every class, and `GradientSearchCV` tunes it by exact leave-one-out.
     Probabilities are the softmax of its values, at the temperature that suits its leave-one-out
-    values best. The first call that needs them finds that, at the cost of two or three fits.
+    values best. The first call that needs them finds that, at the cost of a few fits.
 
     Args:
         class_weight: A weight for each class, or `"balanced"`.
@@ -199,6 +205,16 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
                 "probabilities on. Fit it again."
             )
         return self._calibration.log_probabilities(self, decision)
+
+    def _leave_one_out(self, X: Any, labels: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Each row's decision values from a fit to all others."""
+        y = self._targets(labels, len(self.classes_)).astype(X.dtype)
+        Y = y.reshape(len(y), -1)
+        (models, choice, rows, _), values = self._models(X, Y.shape[1]), np.empty(Y.shape)
+        for number, model in enumerate(models):
+            own = choice == number
+            values[:, own] = loo_predict(model, rows, Y[:, own], sample_weight=weight)
+        return values.reshape(y.shape)
 
     def _targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.where(

@@ -31,7 +31,7 @@ from jaxkern.runtime.loops import stacked
 from jaxkern.runtime.precision import Array, Numbers, is_traced, is_tracing, on_host
 from jaxkern.solvers import ExactSolver, solver_for
 from jaxkern.solvers.base import require_matrices
-from jaxkern.status import ConvergenceWarning, Info, SolveError, Status, unless_failed
+from jaxkern.status import ConvergenceWarning, Info, SolveError, unless_failed
 
 
 class GaussianProcessClassifier(Model):
@@ -148,8 +148,8 @@ class GaussianProcessClassifier(Model):
 
     def marginal_loss(self, data: Dataset, cautious: bool) -> Array:
         _require_memory(data.X)
-        solver = solver_for(self.solver, data.X)
-        problem = self._problem(*data.on_device(), data.layout)
+        (X, y, weight), solver = data.on_device(), solver_for(self.solver, data.X)
+        problem = self._problem(X, y, weight, data.layout)
 
         def of_class(own: tuple[Array, Array]) -> Array:
             binary = _binary(problem, own)
@@ -267,13 +267,10 @@ class GaussianProcessClassifier(Model):
     def _report(self, info: Info, X: np.ndarray) -> None:
         if not info.is_usable:
             self.kernel.diag(X)  # Raises on overflow.
-            cause = "has negative eigenvalues on this data, or " * (
-                info.status == Status.NOT_POSITIVE_DEFINITE
-            )
             raise SolveError(
-                f"The posterior has no mode that {X.dtype} can find: the "
-                f"{type(self.kernel).__name__} kernel {cause}is too large. Use a PSD kernel, "
-                "scale X, or lower the amplitude or the weights."
+                f"The posterior has no mode that {X.dtype} can find: on this data the "
+                f"{type(self.kernel).__name__} kernel has negative eigenvalues, or is too large. "
+                "Use a PSD kernel, scale X, or lower the amplitude or the weights."
             )
         if not info.ok:
             warnings.warn(

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The optimal value found")
 @pytest.mark.parametrize(
     "kernel",
     [
-        2.0 * kernels.RBF([1, 2, 3][: X.shape[1]]) + kernels.WhiteKernel(0.3),
+        2.0 * kernels.RBF([1, 2, 3]) + kernels.WhiteKernel(0.3),
         kernels.DotProduct() ** 2,
     ],
     ids=["noisy", "quadratic"],

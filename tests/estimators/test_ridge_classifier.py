@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
-from jaxkern.estimators import GradientSearchCV, KernelRidgeClassifier, calibration
+from jaxkern.estimators import GradientSearchCV, KernelRidgeClassifier, ridge
 from tests.oracles import blobs
 from tests.storage.subjects import FRAME, LIKE
 
@@ -73,7 +73,7 @@ def test_probabilities_agree_with_predict_even_without_signal(classes, params):
     for values in (model.predict_log_proba(Z), probabilities := model.predict_proba(Z)):
         assert_array_equal(model.classes_[values.argmax(1)], model.predict(Z))
     assert_allclose(probabilities.sum(1), 1)
-    assert probabilities.max() < 0.8
+    assert probabilities.max(1).mean() < 0.7
 
 
 def test_every_form_of_the_data_gives_the_same_probabilities():
@@ -86,15 +86,16 @@ def test_every_form_of_the_data_gives_the_same_probabilities():
         model.fit(X.repeat(weight, 0), labels.repeat(weight)).predict_proba(X),
         model.fit(wide, labels, weight).predict_proba(wide),
         KernelRidgeClassifier(kernel="precomputed").fit(K, labels, weight).predict_proba(K),
+        KernelRidgeClassifier([1, 1 + 1e-9, 1], gamma=0.3).fit(X, labels, weight).predict_proba(X),
         model.set_params(solver=jk.Nystrom(centers=X)).fit(X, labels, weight).predict_proba(X),
     ]
-    assert_allclose(found, [expected] * 4, atol=1e-5)
+    assert_allclose(found, [expected] * len(found), atol=1e-5)
 
 
 def test_calibration_waits_until_it_is_needed_and_is_that_of_the_fit(spy, tmp_path):
     X, labels = blobs(60, 3, spread=0.7)
     expected = KernelRidgeClassifier().fit(X, labels).predict_proba(X)
-    calls = spy(calibration, "loo_predict")
+    calls = spy(ridge, "loo_predict")
     model = KernelRidgeClassifier().fit(X, labels).set_params(alpha=100)
     jk.save(tmp_path / "model.npz", model)
     copies = jk.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))

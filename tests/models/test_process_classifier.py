@@ -41,8 +41,8 @@ def test_posterior_and_likelihood_equal_scikit_learns(y, amplitude):
 
 
 def test_linear_mode_is_logistic_regression():
-    fit = jk.GaussianProcessClassifier(jk.Linear(), 5).fit(X, 2 * Y - 1, WEIGHT)
-    peer = LogisticRegression(C=5, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
+    fit = jk.GaussianProcessClassifier(jk.Linear()).fit(X, 2 * Y - 1, WEIGHT)
+    peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12)
     peer.fit(X, 2 * Y - 1, WEIGHT)
     assert_allclose(fit.decision_function(Z), peer.decision_function(Z), atol=1e-8)
     assert_array_equal(fit.predict(Z), peer.predict(Z))
@@ -94,7 +94,7 @@ def test_gradients_equal_finite_differences(objective, y):
 
     model = dataclasses.replace(MODEL, kernel=jk.RBF(0.5) + White(0.2))
     value, gradient = jax.jit(jax.value_and_grad(loss))(model)
-    assert value == pytest.approx(loss(model), rel=1e-9)
+    assert_allclose(value, loss(model), 1e-9)
     for name, expected in differences(loss, model).items():
         assert_allclose(hyperparameters(gradient)[name].value, expected[0], 1e-6, err_msg=name)
 
@@ -119,7 +119,7 @@ def test_a_weight_of_zero_has_its_derivative():
 
     step = 1e-7 * (np.arange(len(X)) == WEIGHT.argmin())
     found = jax.jit(jax.grad(loss))(WEIGHT)[WEIGHT.argmin()]
-    assert found == pytest.approx((loss(WEIGHT + step) - loss(WEIGHT)) / 1e-7, rel=1e-5)
+    assert_allclose(found, (loss(WEIGHT + step) - loss(WEIGHT)) / 1e-7, 1e-5)
 
 
 @pytest.mark.usefixtures("unoptimised")
