@@ -86,14 +86,17 @@ def sigmoid(f: Array) -> Array:
     return xp.exp(-xp.logaddexp(0, -f))
 
 
-def find_mode(solver: Factoriser, problem: Logistic, start: Array | None = None) -> Mode:
+def find_mode(
+    solver: Factoriser, problem: Logistic, start: Array | None = None, sketch: bool = False
+) -> Mode:
     """The mode, with its implicit derivative in a trace.
 
     Args:
         start: The a of a similar problem.
+        sketch: Whether half of the digits will do, as they do to steer a search.
     """
-    fixed = without_derivatives(problem)
-    newton = _Newton(solver, fixed)
+    fixed, eps = without_derivatives(problem), float(np.finfo(problem.weight.dtype).eps)
+    newton = _Newton(solver, fixed, tolerance=eps ** (1 / 2 if sketch else 2 / 3))
     end = drive(newton, newton.first_step(start))
     a, f = end.a, end.f
     if is_tracing():
@@ -149,14 +152,11 @@ class _Newton(NamedTuple):
 
     solver: Factoriser
     problem: Logistic
-
-    @property
-    def tolerance(self) -> float:
-        return float(np.finfo(self.problem.weight.dtype).eps) ** (2 / 3)
+    tolerance: float
 
     def first_step(self, start: Array | None) -> _State:
         """From the prior's mean, to the minimum of the quadratic model around the start."""
-        solver, problem = self
+        solver, problem, _ = self
         a = xp.zeros_like(problem.weight)
         f, one = problem.mean + a, xp.ones((), a.dtype)
         guess = f if start is None else problem.latent_of(start)
@@ -170,7 +170,7 @@ class _Newton(NamedTuple):
         return (state.change > self.tolerance) & (state.steps < _MOST_STEPS)
 
     def step(self, state: _State) -> _State:
-        solver, problem = self
+        solver, problem, _ = self
 
         def refactorised() -> _State:
             hessian = Hessian.at(solver, problem, state.f)

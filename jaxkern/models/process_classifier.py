@@ -162,7 +162,7 @@ class GaussianProcessClassifier(Model):
             return None
         _require_memory(data.X)
         model, (X, y, weight) = cast(self, data.X.dtype), data.unpadded()
-        solved = model._solved(X, y, weight, data.layout, starts)
+        solved = model._solved((X, y, weight), data.layout, starts, sketch=cautious)
         values, pulls = zip(
             *(linearised_evidence(*pair, keeps_factor=len(solved) == 1) for pair in solved),
             strict=True,
@@ -196,7 +196,7 @@ class GaussianProcessClassifier(Model):
         decisions, ends = np.zeros(shape, data.X.dtype), []
         for at, (train, test) in enumerate(splits):
             rows = data.X[train], data.y[train], data.weight[train]
-            solved = model._solved(*rows, data.layout, starts and starts[at])
+            solved = model._solved(rows, data.layout, starts and starts[at], data.sketch)
             ends.append(_columns(solved))
             values = kernel_product(model.kernel, data.X[test], rows[0], model.amplitude * ends[at])
             is_finished = all(mode.info.ok for _, mode in solved)
@@ -225,13 +225,13 @@ class GaussianProcessClassifier(Model):
         return [_binary(problem, own) for own in zip(problem.mean, problem.sign, strict=True)]
 
     def _solved(
-        self, X: Array, y: Array, weight: Array, classes: int, starts: np.ndarray | None
+        self, rows: tuple[Array, Array, Array], classes: int, starts: Any, sketch: bool
     ) -> list[tuple[Logistic, Mode]]:
         """On the host, each latent function's problem and mode."""
-        solver = solver_for(self.solver, X)
+        solver = solver_for(self.solver, rows[0])
         return [
-            (binary, find_mode(solver, binary, None if starts is None else starts[:, at]))
-            for at, binary in enumerate(self._binaries(X, y, weight, classes))
+            (binary, find_mode(solver, binary, None if starts is None else starts[:, at], sketch))
+            for at, binary in enumerate(self._binaries(*rows, classes))
         ]
 
     def _fold_slopes(
