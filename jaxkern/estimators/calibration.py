@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from jaxkern.estimators.search.rows import copies_in
+from jaxkern.estimators.search.rows import copies_in, equal_rows
 from jaxkern.estimators.search.validation import is_pairwise
 from jaxkern.models.labels import class_scores
 from jaxkern.models.losses import best_sharpness
@@ -53,9 +53,7 @@ class Calibration:
 
     def _fitted_sharpness(self, classifier: Any) -> float:
         X = classifier.X_fit_[self.rows] if self.X is None else self.X
-        # A copy that stayed in would make the held-out value of its twin look certain.
-        copies = row_numbers(np.column_stack([copies_in(X, None, self.labels), self.labels]))
-        kept, _, weight = merge_copies(copies, self.weight)
+        kept, _, weight = merge_copies(self._copies(X, is_pairwise(classifier)), self.weight)
         X, labels = X[kept], self.labels[kept]
         X = X[:, self.rows[kept]] if is_pairwise(classifier) else X
         try:
@@ -63,3 +61,11 @@ class Calibration:
         except SolveError as error:
             raise SolveError(f"Probabilities need leave-one-out, which failed. {error}") from error
         return best_sharpness(labels, class_scores(held_out), weight.astype(float))
+
+    def _copies(self, X: Any, is_matrix: bool) -> np.ndarray:
+        """A label for each row. A copy that stayed in would make its held-out twin look certain."""
+        copies = equal_rows(X)
+        # Equal rows may be replicates instead, but not those of fewer settings than features.
+        if is_matrix or copies.max() + 1 >= X.shape[1]:
+            copies = copies_in(X, None, self.labels)
+        return row_numbers(np.column_stack([copies, self.labels]))

@@ -162,6 +162,14 @@ class Model(Tunable):
         y = data.y[data.weight > 0]
         return float(y.size * np.log(2 * np.pi * np.e * target_variance(y)) / 2)
 
+    @staticmethod
+    def residuals(coef: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """From the `starts` of a likelihood, what is mere noise if the model has missed nothing.
+
+        By default a row's coefficient, which is its residual over its noise.
+        """
+        return coef
+
     def on_rows(self, rows: Array) -> Self:
         """The model for a fit on these rows, where it holds a value for each."""
         return _on_rows(self, rows)

@@ -146,6 +146,13 @@ class GaussianProcessClassifier(Model):
         shares = np.average(signs(data.y, data.layout) > 0, axis=1, weights=data.weight)
         return float(data.weight.sum() * (entr(shares) + entr(1 - shares)).sum())
 
+    @staticmethod
+    def residuals(coef: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Randomised quantile residuals. Plain ones share their sign wherever the model is sure."""
+        doubt = abs(coef) / weight[:, None]
+        quantile = doubt + (1 - doubt) * np.random.default_rng(0).uniform(size=coef.shape)
+        return np.asarray(np.sign(coef) * (quantile - 0.5))
+
     def marginal_loss(self, data: Dataset, cautious: bool) -> Array:
         _require_memory(data.X)
         (X, y, weight), solver = data.on_device(), solver_for(self.solver, data.X)

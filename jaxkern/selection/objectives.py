@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from jaxkern.linalg.programs import Names, Slopes
 from jaxkern.models.held_out import Dataset
-from jaxkern.models.interface import as_model
+from jaxkern.models.interface import Model, as_model
 from jaxkern.params import cast, replace, require_row_values
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.precision import Numbers, is_tracing, on_host
@@ -162,7 +162,7 @@ class Marginal(Objective):
 
     data: Dataset
     cautious: bool = eqx.field(static=True)
-    constant_loss: Callable[[Dataset], float] = eqx.field(static=True)
+    kind: type[Model] = eqx.field(static=True)
 
     @classmethod
     def of(
@@ -175,7 +175,7 @@ class Marginal(Objective):
             )
         require_row_values(model, len(X))
         data = Dataset.of(X, model.targets(y), weight, layout=model.layout(y))
-        return cls(data, cautious, model.constant_loss)
+        return cls(data, cautious, type(model))
 
     def __call__(self, model: Any) -> tuple[Array, None]:
         return cast(model, self.data.X.dtype).marginal_loss(self.data, self.cautious), None
@@ -192,12 +192,14 @@ class Marginal(Objective):
         return float(np.count_nonzero(self.data.weight) * self.data.y[0].size / 2)
 
     def shows_signal(self, loss: float, predictions: Numbers) -> bool:
-        return bool(loss <= self.constant_loss(self.data) + self.unit * np.log(SIGNAL))
+        return bool(loss <= self.kind.constant_loss(self.data) + self.unit * np.log(SIGNAL))
 
     def residuals(self, predictions: Numbers) -> tuple[np.ndarray, np.ndarray] | None:
-        """A row's coefficient is its residual over its noise."""
+        if predictions is None:
+            return None
         X, _, weight = self.data.unpadded()
-        return None if predictions is None else (X[weight > 0], predictions[weight > 0])
+        used = weight > 0
+        return X[used], self.kind.residuals(predictions[used], weight[used])
 
 
 def explain_failure(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> SolveError:

@@ -137,3 +137,8 @@ def test_only_scores_of_probabilities_give_up_leave_one_out():
     for scoring, splits in [("neg_log_loss", 5), ("roc_auc", 1)]:
         search = GradientSearchCV(KernelRidgeClassifier(), scoring=scoring).fit(X, labels)
         assert search.n_splits_ == splits
+
+
+def test_replicates_of_a_few_settings_are_no_copies():
+    X = np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (25, 1))
+    assert KernelRidgeClassifier().fit(X, X.sum(1) % 2).predict_proba(X).max(1).min() > 0.95

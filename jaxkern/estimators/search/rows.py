@@ -34,6 +34,11 @@ def copies_in(raw: Any, seen: Any, y: Any) -> np.ndarray:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
+def equal_rows(X: Any) -> np.ndarray:
+    """A number from 0 for each row, which equal rows share."""
+    return row_numbers(_as_table(X))
+
+
 def values_at(X: Any, known: Any, values: np.ndarray) -> np.ndarray | None:
     """For each row of X, the value of the equal row of `known`. None unless each has just one."""
     if X is known:
@@ -41,7 +46,7 @@ def values_at(X: Any, known: Any, values: np.ndarray) -> np.ndarray | None:
     if sparse.issparse(X) != sparse.issparse(known) or np.shape(X)[1:] != np.shape(known)[1:]:
         return None
     both = (sparse.vstack if sparse.issparse(X) else np.vstack)([known, X])
-    numbers = row_numbers(_as_table(both))
+    numbers = equal_rows(both)
     own, wanted = numbers[: len(values)], numbers[len(values) :]
     if np.array_equal(own, wanted):
         return values
