@@ -1,16 +1,15 @@
-"""The temperature that turns a ridge classifier's values into probabilities."""
+"""The sigmoid that turns a ridge classifier's values into probabilities."""
 
 import copy
 import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from jaxkern.estimators.search.rows import copies_in, equal_rows
 from jaxkern.estimators.search.validation import is_pairwise
 from jaxkern.models.labels import class_scores
-from jaxkern.models.losses import best_sharpness
+from jaxkern.models.platt import Sigmoid
 from jaxkern.selection.copies import merge_copies, row_numbers
 from jaxkern.selection.folds import search_sample
 from jaxkern.solvers import as_solver
@@ -26,7 +25,7 @@ class Calibration:
         rows: The numbers of the training rows to calibrate on. A large set gives only a sample.
         X: Those rows, unless the classifier's `X_fit_` has them.
         labels, weight: Their classes and weights.
-        sharpness: The inverse of the temperature, once it has been needed.
+        sigmoid: The slope and the offset of a `Sigmoid`, once they have been needed.
     """
 
     params: dict[str, Any]
@@ -34,7 +33,7 @@ class Calibration:
     X: Any
     labels: np.ndarray
     weight: np.ndarray
-    sharpness: float | None = None
+    sigmoid: tuple[float, ...] | None = None
 
     @classmethod
     def of(cls, classifier: Any, X: Any, labels: np.ndarray, weight: np.ndarray) -> "Calibration":
@@ -47,11 +46,11 @@ class Calibration:
         return cls(classifier.get_params(deep=False), rows, own_rows, labels[rows], own_weight)
 
     def log_probabilities(self, classifier: Any, decision: np.ndarray) -> np.ndarray:
-        if self.sharpness is None:
-            self.sharpness = self._fitted_sharpness(copy.copy(classifier).set_params(**self.params))
-        return np.asarray(log_softmax(self.sharpness * class_scores(decision), axis=1))
+        if self.sigmoid is None:
+            self.sigmoid = tuple(self._fitted(copy.copy(classifier).set_params(**self.params)))
+        return Sigmoid(*self.sigmoid).log_probabilities(class_scores(decision))
 
-    def _fitted_sharpness(self, classifier: Any) -> float:
+    def _fitted(self, classifier: Any) -> Sigmoid:
         X = classifier.X_fit_[self.rows] if self.X is None else self.X
         kept, _, weight = merge_copies(self._copies(X, is_pairwise(classifier)), self.weight)
         X, labels = X[kept], self.labels[kept]
@@ -60,7 +59,7 @@ class Calibration:
             held_out = classifier._leave_one_out(X, labels, weight)
         except SolveError as error:
             raise SolveError(f"Probabilities need leave-one-out, which failed. {error}") from error
-        return best_sharpness(labels, class_scores(held_out), weight.astype(float))
+        return Sigmoid.fitted(labels, class_scores(held_out), weight.astype(float))
 
     def _copies(self, X: Any, is_matrix: bool) -> np.ndarray:
         """A label for each row. A copy that stayed in would make its held-out twin look certain."""

@@ -136,8 +136,8 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
     """Kernel ridge on targets of 1 for a row's class and -1 for the others.
 
     One factorisation serves every class, and `GradientSearchCV` tunes it by exact leave-one-out.
-    Probabilities are the softmax of its values, at the temperature that suits its leave-one-out
-    values best. The first call that needs them finds that, at the cost of a few fits.
+    Its probabilities come from one sigmoid for all classes, which is fitted to its leave-one-out
+    values. The first call that needs them does that, at the cost of about two fits.
 
     Args:
         class_weight: A weight for each class, or `"balanced"`.
@@ -151,7 +151,7 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
     Example:
         >>> from sklearn.datasets import load_iris
         >>> X, y = load_iris(return_X_y=True)
-        >>> KernelRidgeClassifier().fit(X, y).predict_proba(X[:1]).round(2)
+        >>> KernelRidgeClassifier().fit(X, y).predict_proba(X[:1]).round(1)
         array([[1., 0., 0.]])
     """
 

@@ -20,8 +20,6 @@ from jaxkern.runtime.precision import Array, Numbers, as_numpy, without_derivati
 _ROWS_PER_CALL = 1024
 # Sharper than this, the loss would reward differences as small as the solver's tolerance.
 _SHARPEST = 30
-# Scores that show no signal still keep their order.
-_BLUNTEST = 1e-3
 
 
 class Loss(eqx.Module):
@@ -144,16 +142,6 @@ class MarginLoss(Loss):
             scatter_add(decision.shape, (rows, at), s * slopes) for at, s in terms
         )
         return value, (cotangent - centring * cotangent.sum()).reshape(predictions.shape)
-
-
-def best_sharpness(labels: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> float:
-    """The factor on a score for each class that gives their softmax the least cross-entropy."""
-    rows, classes = np.arange(len(labels))[:, None], scores.shape[1]
-    rivals = (labels[:, None] + np.arange(1, classes)) % classes
-    margins, share = scores[rows, labels[:, None]] - scores[rows, rivals], weight / weight.sum()
-    size = np.sqrt(share @ (margins**2).mean(1)) or 1
-    contests = _Contests.of(margins[:, None] / size, share[:, None])
-    return float(max(contests.best_sharpness(), _BLUNTEST) / size)
 
 
 class _Contests(NamedTuple):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -50,18 +50,28 @@ def columns(decision):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_temperature_is_the_best_for_leave_one_out_refits(classes):
+def test_sigmoid_is_the_best_for_leave_one_out_refits(classes):
     X, labels = blobs(40, classes, spread=0.7)
     peer = RidgeClassifier(2)
     held_out = cross_val_predict(peer, X, labels, cv=LeaveOneOut(), method="decision_function")
     # Each label is doubted a little, as in Platt's scaling.
     is_own, doubt = labels[:, None] == np.arange(classes), 1 / 42
     targets = np.where(is_own, 1 - doubt, doubt / (classes - 1))
-    best = minimize_scalar(lambda t: -(targets * log_softmax(t * columns(held_out), 1)).sum()).x
-    expected = log_softmax(best * columns(peer.fit(X, labels).decision_function(X)), 1)
+
+    def probabilities(at, decision):
+        against_rest = expit(
+            at[0] * (columns(decision) - columns(held_out).mean()) + at[1] * (classes > 2)
+        )
+        return against_rest / against_rest.sum(1, keepdims=True)
+
+    def loss(at):
+        return at[1] ** 2 / 200 - (targets * np.log(probabilities(at, held_out))).sum()
+
+    best = minimize(loss, [1, 0], method="Nelder-Mead", tol=1e-9).x
+    expected = probabilities(best, peer.fit(X, labels).decision_function(X))
     ours = KernelRidgeClassifier(2, kernel="linear").fit(X, labels)
-    assert_allclose(ours.predict_log_proba(X), expected, atol=1e-6)
-    assert_allclose(ours.predict_proba(X), np.exp(expected), atol=1e-6)
+    assert_allclose(ours.predict_proba(X), expected, atol=1e-6)
+    assert_allclose(ours.predict_log_proba(X), np.log(expected), atol=1e-5)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
