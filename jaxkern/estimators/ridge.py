@@ -11,13 +11,16 @@ from sklearn.utils.validation import validate_data
 
 from jaxkern.boundary import float64_scope
 from jaxkern.estimators.base import dense
+from jaxkern.estimators.calibration import Calibration
 from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.pairwise import PairwiseEstimator
 from jaxkern.inputs import as_weights
 from jaxkern.models import Expansion, Ridge
+from jaxkern.models.labels import class_scores, favouring
 from jaxkern.models.primal import has_few_features, joined
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
+from jaxkern.selection.losses import loo_predict
 from jaxkern.solvers import as_solver
 from jaxkern.status import KernelOverflowError, SolveError
 
@@ -29,14 +32,8 @@ class _RidgeEstimator(PairwiseEstimator):
     _model_hyperparameters = ("alpha",)
 
     def _solve(self, X: Any, y: np.ndarray, sample_weight: Any) -> None:
-        alphas, Y = np.asarray(self.alpha).ravel(), y.reshape(len(y), -1)
-        if len(alphas) not in (1, Y.shape[1]):
-            raise ValueError(f"alpha has {len(alphas)} values, but y has {Y.shape[1]} targets.")
-        weight = as_weights(sample_weight, len(y), X.dtype)
-        stored = self._needs_matrix(X) and not self._is_spoiled_by_matrix(X)
-        kernel, rows = self._kernel_and_rows(X, stored=stored)
-        values, choice = np.unique(alphas, return_inverse=True)
-        models = [Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in values]
+        Y, weight = y.reshape(len(y), -1), as_weights(sample_weight, len(y), X.dtype)
+        models, choice, rows, stored = self._models(X, Y.shape[1])
         with float64_scope():
             if len(models) == 1:
                 fit = _fit(models[0], rows, y, weight)
@@ -47,6 +44,17 @@ class _RidgeEstimator(PairwiseEstimator):
                 ]
                 fit = joined(fits, np.argsort(np.argsort(choice, kind="stable")))
         self._hold(X, fit, stored=stored)
+
+    def _models(self, X: Any, targets: int) -> tuple[list[Ridge], np.ndarray, np.ndarray, bool]:
+        """A model for each alpha, each target's choice of one, their X, and whether K is stored."""
+        alphas = np.asarray(self.alpha).ravel()
+        if len(alphas) not in (1, targets):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {targets} targets.")
+        stored = self._needs_matrix(X) and not self._is_spoiled_by_matrix(X)
+        kernel, rows = self._kernel_and_rows(X, stored=stored)
+        values, choice = np.unique(np.resize(alphas, targets), return_inverse=True)
+        models = [Ridge(kernel, alpha, self.fit_intercept, self.solver) for alpha in values]
+        return models, choice, rows, stored
 
     def _hold(self, X: Any, fit: Expansion, *, stored: bool) -> None:
         self.dual_coef_, self.intercept_ = fit.coef, fit.intercept[()]
@@ -135,6 +143,8 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
     """Kernel ridge on targets of 1 for a row's class and -1 for the others.
 
     One factorisation serves every class, and `GradientSearchCV` tunes it by exact leave-one-out.
+    Its probabilities come from one sigmoid for all classes, which is fitted to its leave-one-out
+    values. The first call that needs them does that, at the cost of about two fits.
 
     Args:
         class_weight: A weight for each class, or `"balanced"`.
@@ -143,6 +153,13 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
 
     Attributes:
         fitted_: The core fit, whose `predict` is this estimator's `decision_function`.
+        classes_: The labels, in the order of the columns of `predict_proba`.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> KernelRidgeClassifier().fit(X, y).predict_proba(X[:1]).round(1)
+        array([[1., 0., 0.]])
     """
 
     def __init__(
@@ -167,6 +184,7 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
         classes, _, labels, weight = self._encode(y, as_weights(sample_weight, len(y), X.dtype))
         self._solve(X, self._targets(labels, len(classes)).astype(X.dtype), weight)
         self.classes_ = classes
+        self._calibration = Calibration.of(self, X, labels, weight)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -177,6 +195,34 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
         """The class with the largest value."""
         return self._output("predict", self._expand(X), self.classes_)
 
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class. The largest is always that of `predict`'s class."""
+        decision = self._expand(X)
+        return favouring(np.exp(self._log_probabilities(decision)), decision)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, which is finite where that rounds to zero."""
+        decision = self._expand(X)
+        return favouring(self._log_probabilities(decision), decision)
+
+    def _log_probabilities(self, decision: np.ndarray) -> np.ndarray:
+        if not hasattr(self, "_calibration"):
+            raise ValueError(
+                "This classifier was saved by a version that kept nothing to calibrate its "
+                "probabilities on. Fit it again."
+            )
+        return self._calibration.log_probabilities(self, decision)
+
+    def _leave_one_out(self, X: Any, labels: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Each row's decision values from a fit to all others."""
+        y = self._targets(labels, len(self.classes_)).astype(X.dtype)
+        Y = y.reshape(len(y), -1)
+        (models, choice, rows, _), values = self._models(X, Y.shape[1]), np.empty(Y.shape)
+        for number, model in enumerate(models):
+            own = choice == number
+            values[:, own] = loo_predict(model, rows, Y[:, own], sample_weight=weight)
+        return values.reshape(y.shape)
+
     def _targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         return np.where(
             labels == 1 if classes == 2 else labels[:, None] == np.arange(classes), 1, -1
@@ -185,7 +231,7 @@ class KernelRidgeClassifier(Classifier, _RidgeEstimator):
     def _output(self, method: str, decision: np.ndarray, classes: Any) -> np.ndarray:
         if method != "predict":
             return decision
-        return np.asarray(classes[decision.argmax(1) if decision.ndim == 2 else 1 * (decision > 0)])
+        return np.asarray(classes[class_scores(decision).argmax(1)])
 
 
 def _fit(model: Ridge, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Expansion:

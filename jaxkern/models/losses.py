@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxkern.inputs import blocks
-from jaxkern.models.labels import codes, pairs_of
+from jaxkern.models.labels import codes, pairs_of, signs
 from jaxkern.runtime.backend import xp
 from jaxkern.runtime.dispatch import compiled
 from jaxkern.runtime.lean import scatter_add
@@ -42,6 +42,12 @@ class Loss(eqx.Module):
 
 def squared_error(y: Array, prediction: Array) -> Array:
     return (y - prediction) ** 2
+
+
+def logistic_loss(label: Array, log_odds: Array) -> Array:
+    """Of the second class, or of each class against the rest."""
+    sign = signs(label.reshape(1), max(log_odds.size, 2)).reshape(log_odds.shape)
+    return jax.numpy.logaddexp(0, -sign * log_odds)
 
 
 class RowLoss(Loss):

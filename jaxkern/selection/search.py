@@ -159,7 +159,7 @@ class Search:
         given = [_Candidate(one.number, one.guard, one.space.given) for one in field]
         *subsamples, whole = self._stages
         cheap = [stage for stage in subsamples if stage.rows <= _CHEAP_ROWS]
-        joining = cheap[-1] if cheap and whole.rows > _CHEAP_ROWS / 2 else whole
+        joining = cheap[-1] if cheap and whole.rows >= _CHEAP_ROWS / 2 else whole
         for stage in self._stages:
             if self._is_stopped and stage is not whole:
                 continue
