@@ -14,11 +14,13 @@ class SystemSlopes(NamedTuple):
 
     Attributes:
         kernel: Finds them for some names.
+        centers: Those in the centres, for an objective that has some of its own.
     """
 
     kernel: Callable[[Names], Slopes]
     noise: np.ndarray
     targets: np.ndarray
+    centers: np.ndarray | None = None
 
     @classmethod
     def of(

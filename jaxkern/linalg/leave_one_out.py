@@ -19,7 +19,7 @@ from jaxkern.linalg.products import magnification
 from jaxkern.linalg.refinement import Operator
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, gram_tiles, per_side, positions, split
-from jaxkern.runtime.backend import xp
+from jaxkern.runtime.backend import is_on_host, xp
 from jaxkern.runtime.precision import Array, matmul
 from jaxkern.status import is_accurate, unless_failed
 
@@ -31,6 +31,19 @@ def loo_residuals(system: System, Y: Float[Array, "n t"], intercept: bool) -> Fl
     """The residuals in a trace, or NaN if rounding could spoil the predictions."""
     tiles = gram_tiles(system.kernel.gram, system.X)
     return _checked(system, Y, *_exact(tiles, system.noise, Y, intercept))
+
+
+def loo_moments(
+    system: System, Y: Float[Array, "n t"]
+) -> tuple[Float[Array, "n t"], Float[Array, " n"]]:
+    """The residuals with no intercept, and their variances ``1 / Aᵢᵢ``, on either back end."""
+    if is_on_host():
+        solution, diagonal = _from_factor(lapack.invert(system.square_factor()), Y)
+        residual, _ = _residuals(solution, diagonal, intercept=False)
+    else:
+        tiles = gram_tiles(system.kernel.gram, system.X)
+        residual, diagonal = _exact(tiles, system.noise, Y, False)
+    return _checked(system, Y, residual, diagonal), 1 / diagonal
 
 
 def linearised_residuals(
@@ -46,8 +59,8 @@ def linearised_residuals(
             0.5% of the loss, and both take ⅔ n³ flops in place of 2 n³.
     """
     V = lapack.invert(system.square_factor())
-    solution = lapack.times_square(V, np.column_stack([Y, np.ones_like(system.noise)]))
-    residual, diagonal = _residuals(solution, np.einsum("ij,ij->j", V, V), intercept)
+    solution, diagonal = _from_factor(V, Y)
+    residual, diagonal = _residuals(solution, diagonal, intercept)
     a = solution[:, -1:].copy()
     shift = intercept / a.sum()
 
@@ -62,6 +75,12 @@ def linearised_residuals(
         return SystemSlopes.of(system.kernel, system.X, W, U)
 
     return _checked(system, Y, residual, diagonal), pull
+
+
+def _from_factor(V: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The product of ``Vᵀ V`` with Y and a column of ones, and its diagonal."""
+    solution = lapack.times_square(V, np.column_stack([Y, np.ones_like(Y[:, 0])]))
+    return solution, np.einsum("ij,ij->j", V, V)
 
 
 def _checked(system: System, Y: Array, residual: Array, diagonal: Array) -> Array:
@@ -135,7 +154,8 @@ def _exact_jvp(
     d_coef, A_noise_A = _noise_terms(A, coef, d_noise, split(jnp.arange(len(A)), tiles))
     d_coef += matmul(A, dY - dK_coef)
     d_residual = (d_coef + residual * (A_dK_A + A_noise_A)[:, None]) / diagonal[:, None]
-    return (residual, diagonal), (d_residual, jnp.zeros_like(diagonal))
+    d_diagonal = -(A_dK_A + A_noise_A + diagonal * (diagonal * d_noise))
+    return (residual, diagonal), (d_residual, d_diagonal)
 
 
 def _kernel_terms(A: Array, coef: Array, d_tiles: Tiles) -> tuple[Array, Array]:

@@ -4,7 +4,8 @@ With A the inverse of ``K + diag(noise)`` and ``c = A y``, a change dK moves ``y
 ``-cᵀ dK c`` and the log determinant by ``tr(A dK)``.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from jax import lax
 from jaxtyping import Bool, Float
 
 from jaxkern.linalg import cholesky, lapack
-from jaxkern.linalg.cotangents import Pullback, SystemSlopes
+from jaxkern.linalg.cotangents import SystemSlopes
+from jaxkern.linalg.programs import Names
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.tiles import Tiles, diagonal, gram_tiles, per_side, positions, split, times
 from jaxkern.runtime.precision import Array, matmul
@@ -25,6 +27,10 @@ class GaussianTerms(NamedTuple):
     quadratic: Array
     log_determinant: Array
     pivots: Float[Array, " n"]
+
+
+TermsPullback: TypeAlias = Callable[[np.ndarray, Names], SystemSlopes]
+"""From the cotangents of the two terms, and the kernel's names that will be asked for."""
 
 
 def gaussian_terms(
@@ -39,14 +45,14 @@ def gaussian_terms(
 
 def linearised_terms(
     system: System, Y: np.ndarray, used: np.ndarray
-) -> tuple[GaussianTerms, np.ndarray, Pullback]:
-    """The same on the host, with c, and a pullback from the cotangents of the first two."""
+) -> tuple[GaussianTerms, np.ndarray, TermsPullback]:
+    """The same on the host, with c, and a pullback that may be called only once."""
     L = system.square_factor()
     whitened, pivots = lapack.solve_lower(L, Y.copy(), transposed=False), L.diagonal() ** 2
     terms = GaussianTerms((whitened**2).sum(), np.log(pivots[used]).sum(), pivots)
     coef = lapack.solve_lower(L, whitened, transposed=True)
 
-    def pull(cotangents: np.ndarray) -> SystemSlopes:
+    def pull(cotangents: np.ndarray, names: Names) -> SystemSlopes:
         of_quadratic, of_determinant = cotangents
         W = lapack.square(lapack.invert(L))
         lapack.add_square(W, -of_quadratic, coef, of_determinant)

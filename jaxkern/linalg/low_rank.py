@@ -35,6 +35,13 @@ T = TypeVar("T")
 
 _BLOCKS_PER_CALL = 8
 
+PROCESS_JITTER = 1e-10
+"""A process's centres get this share of their mean variance as noise.
+
+With no more than rounding needs, the variance that they leave unexplained would be so jagged in
+the hyperparameters that a search could not converge.
+"""
+
 
 def choose_centers(
     X: Numbers, is_usable: Bool[Array, " n"], count: int, seed: int
@@ -64,10 +71,11 @@ class Basis(NamedTuple):
     spread: Float[Array, ""]
 
     @classmethod
-    def of(cls, kernel: Kernel, centers: Numbers, is_used: Numbers) -> "Basis":
+    def of(cls, kernel: Kernel, centers: Numbers, is_used: Numbers, share: float = 0) -> "Basis":
+        """On the centres' matrix, `jittered` by a share."""
         size = working_size(len(centers))
         used = pad_rows(is_used.astype(centers.dtype), size, 0)
-        return _basis(kernel, pad_rows(centers, size), used)
+        return _basis(kernel, pad_rows(centers, size), used, share)
 
     def shifted(self, X: Float[Array, "n d"]) -> Float[Array, "m n"]:
         return _shifted(self.kernel, self.centers, self.used, self.shift, X)
@@ -89,8 +97,13 @@ def _shifted_block(entries: Entries, left: Array, right: Array, used: Array, shi
     return entries(left, right) * used[None] - shift[None]
 
 
+def jittered(matrix: Float[Array, "m m"], used: Float[Array, " m"], share: float) -> Array:
+    """With a share of its mean diagonal on its diagonal. This map is its own transpose."""
+    return matrix + xp.diag(used * (share * (used * xp.diag(matrix)).sum() / used.sum()))
+
+
 @staged
-def _basis(kernel: Kernel, centers: Array, used: Array) -> Basis:
+def _basis(kernel: Kernel, centers: Array, used: Array, share: float) -> Basis:
     K = _shifted(kernel, centers, used, 0 * used, centers) * used[None]
     unit = unit_of(gram_diagonal(kernel, centers))
     # Just above the rounding of K, which is all that a singular K needs. Far from the origin
@@ -99,7 +112,7 @@ def _basis(kernel: Kernel, centers: Array, used: Array) -> Basis:
     jitter = used.sum() * xp.maximum(8 * np.finfo(K.dtype).eps, without_derivatives(error) / unit)
     shift = without_derivatives(K.sum(1) / used.sum())
     spread = without_derivatives(matmul((K - shift[:, None]) ** 2, used).max() / used.sum())
-    W = whitener(K + xp.diag(unit * (jitter + 1 - used)))
+    W = whitener(jittered(K, used, share) + xp.diag(unit * (jitter + 1 - used)))
     return Basis(kernel, centers, used, W, shift, spread)
 
 
@@ -133,6 +146,17 @@ def moments(
     """
     tiles, linear, totals = streamed(_quick_sums if quick else _whitened_sums, basis, X, Y, weight)
     return _moments(basis, tiles, linear, totals, centred, quick)
+
+
+def feature_moments(basis: Basis, X: Numbers, Y: Numbers, weight: Numbers) -> Moments:
+    """Those from zero, with both sums made of the very same rounded features.
+
+    A likelihood subtracts one from the other, and would magnify any disagreement.
+    """
+    unshifted = basis._replace(shift=xp.zeros_like(basis.shift))
+    tiles, linear, totals = streamed(_feature_sums, unshifted, X, Y, weight)
+    offset = xp.zeros_like(totals[1:])
+    return Moments(totals[0], -basis.shift, offset, assembled(tiles), linear[:, 1:])
 
 
 def quick_jitter(basis: Basis, total: Numbers) -> Numbers:
@@ -192,13 +216,21 @@ def _quick_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
 
 def _whitened_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
     shifted = _strips(basis, X)
+    return _sums(shifted, _whitened(basis, shifted), Y, weight)
+
+
+def _feature_sums(basis: Basis, X: Array, Y: Array, weight: Array) -> Any:
+    features = _whitened(basis, _strips(basis, X))
+    return _sums(features, features, Y, weight)
+
+
+def _whitened(basis: Basis, shifted: list[Array]) -> list[Array]:
     # The whitener is triangular, so a strip of features needs only the strips up to its own.
     parts = [xp.split(rows, len(shifted), 1) for rows in xp.split(basis.whitener.T, len(shifted))]
-    features = [
+    return [
         reduce(xp.add, map(matmul, row[:i], shifted), lower_times(row[i], shifted[i]))
         for i, row in enumerate(parts)
     ]
-    return _sums(shifted, features, Y, weight)
 
 
 @staged

@@ -6,7 +6,7 @@ tile turns that into the derivative of ``Σ W ∘ K`` in each hyperparameter of 
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -37,6 +37,7 @@ Slopes: TypeAlias = dict[str, np.ndarray]
 # A product of so few kernel values gains less from a program of its own than that takes to compile.
 _FEW_VALUES = 2**21
 _MANY_TARGETS = 50
+_CROSS_ROWS = 512
 
 
 def times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t"]:
@@ -147,9 +148,29 @@ def _over_tiles(
     return added(*map_tiles(of_tile, X, X if Z is None else Z, side, is_lower=Z is None))
 
 
+def cross_pullback(
+    kernel: Kernel, names: Names, X: np.ndarray, Z: np.ndarray, W: np.ndarray
+) -> tuple[Slopes, np.ndarray]:
+    """The slopes of ``Σ W ∘ kernel(X, Z)``, and those in Z. The program is for this many Z."""
+    kernel, Z = on_device((kernel, Z))
+
+    def of_rows(block: tuple[tuple[slice, np.ndarray], ...]) -> tuple[Slopes, np.ndarray]:
+        (_, rows), (_, cotangent) = block
+        return jax.tree.map(as_numpy, _cross_pullback(kernel, names, rows, Z, cotangent))
+
+    found = on_cores(of_rows, [*zip(blocks(X, _CROSS_ROWS), blocks(W, _CROSS_ROWS, 0), strict=True)])
+    slopes, of_Z = zip(*found, strict=True)
+    return added(*slopes), np.sum(of_Z, 0)
+
+
+def diagonal_pullback(kernel: Kernel, names: Names, X: np.ndarray, weight: np.ndarray) -> Slopes:
+    """The slopes of ``Σ weightᵢ kernel(xᵢ, xᵢ)``."""
+    return row_pullback(_diagonal, kernel, names, X, weight)
+
+
 def row_pullback(
-    function: Callable[[Kernel, Array], Array],
-    kernel: Kernel,
+    function: Callable[[Any, Array], Array],
+    kernel: Any,
     names: Names,
     X: np.ndarray,
     weight: np.ndarray,
@@ -207,18 +228,30 @@ def _both_products(
 
 
 def _slopes(
-    function: Callable[[Kernel], Array], kernel: Kernel, names: Names, weight: Array
-) -> Slopes:
-    def total(values: Slopes) -> Array:
-        return (weight * function(cast(replace(kernel, values), weight.dtype))).sum()
+    function: Callable[..., Array], kernel: Kernel, names: Names, weight: Array, *arrays: Array
+) -> tuple[Any, ...]:
+    """Those of ``Σ weight ∘ function(kernel, *arrays)``, by name and then in each array."""
+
+    def total(values: Slopes, *arrays: Array) -> Array:
+        return (weight * function(cast(replace(kernel, values), weight.dtype), *arrays)).sum()
 
     found = hyperparameters(kernel)
-    return jax.grad(total)({name: found[name].value for name in names})
+    values = {name: found[name].value for name in names}
+    return jax.grad(total, tuple(range(1 + len(arrays))))(values, *arrays)
+
+
+def _diagonal(kernel: Kernel, X: Array) -> Array:
+    return kernel.gram_diagonal(X)
 
 
 @compiled
 def _pullback(kernel: Kernel, names: Names, X: Array, Z: Array, W: Array) -> Slopes:
-    return _slopes(lambda kernel: kernel.gram(X, Z), kernel, names, W)
+    return _slopes(lambda kernel: kernel.gram(X, Z), kernel, names, W)[0]
+
+
+@compiled
+def _cross_pullback(kernel: Kernel, names: Names, X: Array, Z: Array, W: Array) -> tuple[Any, ...]:
+    return _slopes(lambda kernel, Z: kernel.gram(X, Z), kernel, names, W, Z)
 
 
 @compiled
@@ -229,4 +262,4 @@ def _row_pullback(
     X: Array,
     weight: Array,
 ) -> Slopes:
-    return _slopes(lambda kernel: function(kernel, X), kernel, names, weight)
+    return _slopes(lambda kernel: function(kernel, X), kernel, names, weight)[0]

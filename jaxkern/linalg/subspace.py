@@ -15,11 +15,12 @@ from jaxkern.linalg.iterative import ratio
 from jaxkern.linalg.low_rank import (
     Basis,
     Moments,
+    feature_moments,
     moments,
     quick_jitter,
     streamed,
 )
-from jaxkern.linalg.products import gram
+from jaxkern.linalg.products import gram, gram_diagonal
 from jaxkern.runtime.backend import is_on_host, program, staged, xp
 from jaxkern.runtime.hardware import block_rows, round_up, stream_rows
 from jaxkern.runtime.loops import checkpointed
@@ -77,6 +78,15 @@ class Regression(NamedTuple):
                     return fit
         return _regress(basis, moments(basis, X, Y, weight, centred=intercept), alpha)
 
+    @classmethod
+    def of_process(cls, basis: Basis, X: Numbers, Y: Numbers, precision: Numbers) -> "Regression":
+        """With a standard normal prior, from exact sums, so that the factor gives variances."""
+        return cls.of_moments(basis, feature_moments(basis, X, Y, precision))
+
+    @classmethod
+    def of_moments(cls, basis: Basis, sums: Moments) -> "Regression":
+        return _regress(basis, sums, np.ones((), basis.centers.dtype))
+
     def expansion(self) -> tuple[Float[Array, "m t"], Float[Array, " t"]]:
         """The coefficient of each centre, and the intercept."""
         coef = matmul(self.basis.whitener, self.slopes) * self.basis.used[:, None]
@@ -86,19 +96,36 @@ class Regression(NamedTuple):
         basis = self.basis._replace(shift=self.basis.shift + self.moments.origin, whitener=None)
         return _Sum(basis, self.expansion()[0], self.moments.offset)
 
-    def leave_one_out(self, X: Array, Y: Array, weight: Array, intercept: bool) -> Array:
-        """Each row's residual in the fit to all others, on the same centres."""
+    def leave_one_out(
+        self, X: Array, Y: Array, weight: Array, intercept: bool
+    ) -> tuple[Float[Array, "n t"], Float[Array, " n"]]:
+        """Each row's residual in the fit to all others, on the same centres, and that fit's variance.
+
+        The variance is in units of a row of weight one.
+        """
         projection = matmul(self.basis.whitener, self.factor)
         block = checkpointed(_left_out)
         constants = self.as_sum(), projection, intercept / self.moments.total
-        return map_blocks(block, constants, stream_rows(), X, Y, weight)
+        both = map_blocks(block, constants, stream_rows(), X, Y, weight)
+        return both[:, :-1], both[:, -1]
+
+    def unexplained(self, X: Array) -> Float[Array, " n"]:
+        """``k(x, x) - ‖φ(x)‖²``: the prior variance that the features cannot express."""
+        return map_blocks(checkpointed(_unexplained), self.basis, stream_rows(), X)
+
+
+def _unexplained(basis: Basis, X: Array) -> Array:
+    features = matmul(gram(basis.kernel, X, basis.centers) * basis.used[None], basis.whitener)
+    return xp.maximum(gram_diagonal(basis.kernel, X) - (features**2).sum(1), 0)
 
 
 def _left_out(constants: tuple[_Sum, Array, Array], X: Array, Y: Array, weight: Array) -> Array:
     fit, projection, intercept_leverage = constants
     residual, values = fit.residuals(X, Y)
-    rest = (1 - weight * ((matmul(values, projection) ** 2).sum(1) + intercept_leverage))[:, None]
-    return unless_failed(residual / rest, (rest > 0) & is_accurate(len(projection) / rest, X.dtype))
+    variance = (matmul(values, projection) ** 2).sum(1) + intercept_leverage
+    rest = (1 - weight * variance)[:, None]
+    is_sound = (rest > 0) & is_accurate(len(projection) / rest, X.dtype)
+    return unless_failed(xp.column_stack([residual, variance]) / rest, is_sound)
 
 
 @staged

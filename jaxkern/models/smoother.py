@@ -1,7 +1,7 @@
 """What ridge and Gaussian processes share: their means solve one least-squares problem."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import numpy as np
@@ -13,7 +13,7 @@ from jaxkern.linalg.leave_one_out import linearised_residuals
 from jaxkern.linalg.programs import Names, Slopes, added
 from jaxkern.models.held_out import Dataset, Folds, Linearised, in_kernel, of_kernel
 from jaxkern.models.interface import Model
-from jaxkern.params import cast
+from jaxkern.params import Range, cast
 from jaxkern.runtime.backend import is_on_host, xp
 from jaxkern.runtime.precision import Array, Numbers
 from jaxkern.solvers import Solver, as_solver, solver_for
@@ -56,6 +56,14 @@ class LinearSmoother(Model):
     def require_columns(self, X: Any) -> None:
         self._solver.require_columns(X)
 
+    def for_search(self, X: np.ndarray, weight: np.ndarray) -> Self:
+        """With its centres drawn, if they are to be tuned."""
+        return self._with_centers(X, weight) if self._tunes_centers else self
+
+    def ranges(self, X: np.ndarray, y: Numbers, weight: float, *, ard: bool) -> dict[str, Range]:
+        own = {"solver__centers": self.solver.center_range(X)} if self._tunes_centers else {}
+        return super().ranges(X, y, weight, ard=ard) | own
+
     def held_out(self, data: Dataset) -> Array:
         if data.folds is not None and not self._inverts(data.folds, data.X):
             return super().held_out(data)
@@ -79,6 +87,13 @@ class LinearSmoother(Model):
     @property
     def _solver(self) -> Solver:
         return as_solver(self.solver)
+
+    @property
+    def _tunes_centers(self) -> bool:
+        return not self._solver.is_exact and self.solver.tune_centers
+
+    def _with_centers(self, X: np.ndarray, weight: np.ndarray) -> Self:
+        return eqx.tree_at(lambda model: model.solver, self, self.solver.with_centers(X, weight))
 
     def _has_pullback(self, data: Dataset) -> bool:
         return is_on_host() and self.is_standard and self._solver.is_exact
@@ -109,7 +124,8 @@ class LinearSmoother(Model):
         # A row's noise is alpha over its weight, but at weight zero it levels off.
         of_alpha = np.where(problem.weight > 0, found.noise / problem.weight, 0)
         own = self._own_slopes(problem, of_alpha, found.targets, names)
-        return added(of_kernel(found.kernel(in_kernel(names))), own)
+        of_solver = {} if found.centers is None else {"solver__centers": found.centers}
+        return added(of_kernel(found.kernel(in_kernel(names))), own, of_solver)
 
 
 def _predictions(data: Dataset, residuals: Numbers) -> Numbers:

@@ -26,14 +26,24 @@ def positive(*, per_feature: bool = False, per_row: bool = False, **options: Any
     return eqx.field(metadata=metadata, **options)
 
 
-def real(**options: Any) -> Any:
-    """Declare a field that is tuned over all real numbers."""
-    return eqx.field(metadata={"kind": "real"}, **options)
+def real(*, or_module: bool = False, **options: Any) -> Any:
+    """Declare a field that is tuned over all real numbers.
+
+    Args:
+        or_module: Whether it may hold a module instead, whose arrays are then tuned.
+        options: Passed to `dataclasses.field`, such as `default`.
+    """
+    return eqx.field(metadata={"kind": "real", "or_module": or_module}, **options)
 
 
-def data(**options: Any) -> Any:
-    """Declare a field that holds arrays which are not hyperparameters."""
-    return eqx.field(metadata={"kind": "data"}, **options)
+def data(*, unless: str | None = None, **options: Any) -> Any:
+    """Declare a field that holds arrays which are not hyperparameters.
+
+    Args:
+        unless: The name of a flag on the same module, which makes them real hyperparameters.
+        options: Passed to `dataclasses.field`, such as `default`.
+    """
+    return eqx.field(metadata={"kind": "data", "unless": unless}, **options)
 
 
 class Range(NamedTuple):
@@ -58,6 +68,8 @@ class Tunable(Readable):
         # Unlike `__post_init__`, this also runs for a subclass with its own `__init__`.
         for field in _fields(self):
             value = getattr(self, field.name)
+            if field.metadata.get("or_module") and isinstance(value, eqx.Module):
+                continue
             if not is_traced(value) and ("kind" in field.metadata or is_numeric(value)):
                 value = checked(field.name, value, field.metadata)
                 object.__setattr__(self, field.name, value)

@@ -179,8 +179,9 @@ def _named_leaves(model: Any) -> Iterator[tuple[str, Hyperparameter | None]]:
         for key in path:
             if isinstance(key, jax.tree_util.GetAttrKey):
                 if field := getattr(node, "__dataclass_fields__", {}).get(key.name):
-                    is_tunable &= is_hyperparameter(field)
-                    declared |= field.metadata
+                    is_freed = getattr(node, field.metadata.get("unless") or "", False)
+                    is_tunable &= is_freed or is_hyperparameter(field)
+                    declared |= {"kind": "real"} if is_freed else field.metadata
                 node = getattr(node, key.name)
                 # The weights of a network inside a kernel have no meaningful sign.
                 if isinstance(node, eqx.Module) and type(node).__module__.startswith("equinox."):

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxkern.boundary import keeps_precision
 from jaxkern.inputs import as_dataset, as_weights
+from jaxkern.models.gaussian_process import GaussianProcess
 from jaxkern.models.interface import as_model
-from jaxkern.params import check_values
+from jaxkern.params import check_values, require_row_values
 from jaxkern.runtime.lean import scatter_add
 from jaxkern.runtime.precision import Numbers, is_traced, namespace, on_host
 from jaxkern.selection.folds import Splits, make_splits
@@ -58,6 +59,20 @@ def _held_out(
     if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
     return value, lambda: _by_row(validation.tested, predictions, len(X))
+
+
+def _with_deviations(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> tuple[Numbers, Numbers]:
+    if not (isinstance(model, GaussianProcess) and model.has_leave_one_out):
+        raise TypeError(
+            f"return_std needs a GaussianProcess with its own fit, not {type(model).__name__}."
+        )
+    check_values(model)
+    require_row_values(model, len(X))
+    mean, variance = on_host(model.left_out(X, y, weight))
+    if not is_traced(mean) and not np.isfinite(mean).all():
+        raise explain_failure(model, X, y, weight)
+    arrays, is_observed = namespace(variance, weight), weight.reshape(-1, *[1] * (y.ndim - 1)) > 0
+    return mean, arrays.where(is_observed, arrays.sqrt(variance), np.inf)
 
 
 @keeps_precision
@@ -110,9 +125,23 @@ def cv_loss(
 
 
 @keeps_precision
-def loo_predict(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None) -> Numbers:
-    """Each row's prediction from the fit to all other rows."""
+def loo_predict(
+    model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None, return_std: bool = False
+) -> Numbers:
+    """Each row's prediction from the fit to all other rows.
+
+    Args:
+        sample_weight: Weights in the fits.
+        return_std: For a `GaussianProcess`, return the deviation of each left-out target too, in
+            the shape of y. It includes that row's noise, and so is infinite at weight zero.
+
+    Example:
+        >>> mean, std = jk.loo_predict(jk.GaussianProcess(jk.RBF(), 0.1), X, y, return_std=True)
+        >>> outliers = abs(y - mean) > 3 * std
+    """
     dataset = _dataset(model, X, y, sample_weight)
+    if return_std:
+        return _with_deviations(model, *dataset)
     return _held_out(model, dataset, loo_splits(model, len(dataset[0])))[1]()
 
 
@@ -137,11 +166,13 @@ def cv_predict(
 def marginal_loss(model: Any, X: Numbers, y: Numbers, *, sample_weight: Numbers = None) -> Numbers:
     """A Gaussian process's negative log marginal likelihood, summed over rows and targets.
 
+    With `solver=Nystrom(m)` it is the negative of Titsias's bound, which is never less.
+
     Args:
         sample_weight: Divides each row's noise variance.
     """
     check_values(model)
-    X, y, weight = as_dataset(X, y, sample_weight)
+    X, y, weight = _dataset(model, X, y, sample_weight)
     value = on_host(Marginal.of(model, X, y, weight).measure(model)[0])
     if not is_traced(value) and not np.isfinite(float(value)):
         raise explain_failure(model, X, y, weight)
