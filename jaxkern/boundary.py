@@ -92,6 +92,10 @@ class Precise(Readable):
         """Whether the fit was made in float64."""
         raise NotImplementedError
 
+    def padded(self) -> Self:
+        """With its leaves in the shapes that a trace is to see."""
+        return self
+
     def protected(self) -> Self:
         """With the `digits` of its float64 arrays."""
         digits = {
@@ -128,9 +132,11 @@ class Precise(Readable):
 
 
 def protected(result: T) -> T:
-    """The result. If it is a float64 fit, it can now be the argument of any trace."""
-    needs_digits = isinstance(result, Precise) and result.is_double
-    return result.protected() if needs_digits else result  # type: ignore[attr-defined]
+    """The result. If it is a fit, it can now be the argument of any trace."""
+    if not isinstance(result, Precise):
+        return result
+    fit = result.padded()
+    return fit.protected() if fit.is_double else fit
 
 
 def as_made(value: T) -> T:

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
+from jaxkern.inputs import pad_rows
 from jaxkern.kernels import Kernel
 from jaxkern.kernels.programs import each_tile, is_slow
 from jaxkern.linalg import cholesky, lapack
@@ -19,7 +20,7 @@ from jaxkern.runtime.backend import is_on_host, xp
 from jaxkern.runtime.hardware import memory_limit
 from jaxkern.runtime.lean import largest, scatter_add
 from jaxkern.runtime.loops import stacked
-from jaxkern.runtime.precision import Array, is_tracing
+from jaxkern.runtime.precision import Array, Numbers, is_tracing
 from jaxkern.status import Info, unless_failed
 
 _MANY_TARGETS = 64
@@ -55,11 +56,11 @@ class System(NamedTuple):
         return cls(kernel, X, unless_failed(noise, (weight >= 0) & (alpha >= 0)), diagonal)
 
     @classmethod
-    def padded(cls, kernel: Kernel, X: Array, noise: Array) -> "System":
-        """The matrix in which the rows past the end of `noise` have weight zero."""
+    def padded(cls, kernel: Kernel, X: Array, noise: Array, count: Numbers) -> "System":
+        """The matrix in which the rows past `count`, which may be traced, have weight zero."""
         diagonal = gram_diagonal(kernel, X)
         level = unit_of(diagonal) / float(np.finfo(X.dtype).eps) ** 2
-        noise = xp.concatenate([noise, xp.full(len(X) - len(noise), level)])
+        noise = xp.where(xp.arange(len(X)) < count, pad_rows(noise, len(X)), level)
         return cls(kernel, X, noise, diagonal)
 
     @property
@@ -112,9 +113,9 @@ class System(NamedTuple):
         tiles = self.factorise(self.X.dtype).tiled().tiles
         return cholesky.inverse(cholesky.invert_factor(tiles)) / self.unit
 
-    def explained(self, L: cholesky.TileFactor, Z: Float[Array, "q d"]) -> Float[Array, " q"]:
+    def explained(self, L: cholesky.TileFactor, k: Kernel, Z: Float[Array, "q d"]) -> Array:
         """``k(z, X) A k(X, z)`` for each row, in half the work of a solve, without derivatives."""
-        return L.squared_norms(gram(self.kernel, Z, self.X)) / self.unit
+        return L.squared_norms(gram(k, Z, self.X)) / self.unit
 
     def substitute(self, L: Triangular, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         """The solution straight from a factor in B's precision, with no estimate of its error."""

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.leave_one_out import loo_residuals
+from jaxkern.linalg.products import gram
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import staged
 from jaxkern.runtime.hardware import require_memory
@@ -76,8 +77,32 @@ class ExactSolver(Solver):
         """The solution for a system that `solve` has accepted already."""
 
     @abc.abstractmethod
-    def explained(self, system: System, factor: Any, Z: Array, differentiable: bool) -> Array:
-        """``k(z, X) A k(X, z)`` for each row of Z, from a `kept` factor. A is the inverse."""
+    def size_of(self, factor: Any) -> int:
+        """The rows of the system that a `kept` factor serves, with their padding."""
+
+    def explained(
+        self,
+        system: System,
+        factor: Any,
+        Z: Array,
+        differentiable: bool,
+        term: Kernel | None = None,
+    ) -> Array:
+        """``k(z, X) A k(X, z)`` for each row of Z, from a `kept` factor. A is the inverse.
+
+        Args:
+            term: The k in that formula, if it is not the system's whole kernel.
+        """
+        cross = gram(system.kernel if term is None else term, Z, system.X).T
+        return (cross * self.substitute(system, factor, cross)).sum(0)
+
+    def extended_size(self, factor: Any, rows: int, added: int) -> int | None:
+        """The size at which `extended` would hold `rows`, or None if a new factor is better."""
+        return None
+
+    def extended(self, old: System, factor: Any, new: System, start: Numbers, added: int) -> Any:
+        """The factor of a system with `added` rows after the first `start` of an old one."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def query_failure(self, kernel: Kernel, dtype: Any) -> SolveError:
@@ -87,8 +112,12 @@ class ExactSolver(Solver):
         """Call an algorithm that uses this solver."""
         return staged(function)(*arguments)
 
+    def readied(self, system: System) -> System:
+        """The system, with whatever speeds up a solve."""
+        return system
+
     def system_of(self, problem: LeastSquares) -> System:
-        return problem.system()
+        return self.readied(problem.system())
 
     def regress(self, problem: LeastSquares) -> Solution:
         return self._solution(problem, problem.X.dtype, keeps_factor=False)

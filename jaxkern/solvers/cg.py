@@ -10,7 +10,6 @@ from jaxtyping import Float
 from jaxkern.kernels import Kernel
 from jaxkern.linalg.iterative import conjugate_gradients
 from jaxkern.linalg.preconditioner import Preconditioner
-from jaxkern.linalg.products import gram
 from jaxkern.linalg.refinement import implicit
 from jaxkern.linalg.regularised import System
 from jaxkern.runtime.backend import is_on_host
@@ -85,9 +84,8 @@ class CG(ExactSolver):
         solution, info = self.solve(system, factor, B)
         return unless_failed(solution, info.ok)
 
-    def explained(self, system: System, factor: Any, Z: Array, differentiable: bool) -> Array:
-        cross = gram(system.kernel, Z, system.X).T
-        return (cross * self.substitute(system, factor, cross)).sum(0)
+    def size_of(self, factor: Preconditioner) -> int:
+        return len(factor.diagonal)
 
     def query_failure(self, kernel: Kernel, dtype: Any) -> SolveError:
         return SolveError("CG did not converge on these rows. Raise its tol or max_steps.")
