@@ -116,7 +116,9 @@ def linearised_bound(
             lapack.add_product(cotangent, -2 * of_quadratic, scaled[rows], factors.coef.T)
             found = cross_pullback(kernel, names, X[rows], centers, cotangent)
             of_kernel, of_centers = added(of_kernel, found[0]), of_centers + found[1]
-        of_kernel = added(of_kernel, diagonal_pullback(kernel, names, X, of_determinant * precision))
+        of_kernel = added(
+            of_kernel, diagonal_pullback(kernel, names, X, of_determinant * precision)
+        )
         of_precision = of_quadratic * (residuals**2).sum(1)
         of_precision += of_determinant * (system.diagonal + explained - system.noise)
         of_noise = -precision * (precision * of_precision)

@@ -5,8 +5,11 @@ from typing import NamedTuple
 from jaxtyping import Float
 
 from jaxkern.inputs import pad_rows
+from jaxkern.kernels import Kernel
 from jaxkern.linalg.dense import lower_times, matmul
+from jaxkern.linalg.low_rank import Basis, feature_moments
 from jaxkern.linalg.subspace import Regression
+from jaxkern.runtime.backend import working_size, xp
 from jaxkern.runtime.precision import Array
 
 
@@ -32,14 +35,36 @@ class InducingFactor(NamedTuple):
         squares = fit.basis.whitener * fit.basis.used[:, None], fit.factor, fit.moments.scatter
         return cls(*(part[:count, :count] for part in squares), fit.moments.cross[:count])
 
-    def solve(self, B: Float[Array, "padded t"]) -> Float[Array, "padded t"]:
+    def solve(self, B: Float[Array, "m k"]) -> Float[Array, "m k"]:
         """``A B``."""
         W, V = self.whitener.astype(B.dtype), self.root.astype(B.dtype)
-        features = matmul(W.T, B[: len(W)])
-        return pad_rows(matmul(W, features - matmul(V, matmul(V.T, features))), len(B), 0)
+        features = matmul(W.T, B)
+        return matmul(W, features - matmul(V, matmul(V.T, features)))
 
-    def explained(self, values: Float[Array, "q padded"]) -> Float[Array, " q"]:
+    def explained(self, values: Float[Array, "q m"]) -> Float[Array, " q"]:
         """``kᵀ A k`` for each row k."""
         W, V = self.whitener.astype(values.dtype), self.root.astype(values.dtype)
-        features = lower_times(W.T, values[:, : len(W)].T)
+        features = lower_times(W.T, values.T)
         return (features**2).sum(0) - (lower_times(V.T, features) ** 2).sum(0)
+
+    def moves(self, values: Float[Array, "m k"], normal: Float[Array, "m k"]) -> Array:
+        """The coefficients that take prior draws, from these values at the centres, to the posterior.
+
+        They leave out its mean.
+        """
+        W, V = self.whitener.astype(values.dtype), self.root.astype(values.dtype)
+        return matmul(W, matmul(V, normal) - matmul(W.T, values))
+
+    def with_rows(
+        self, kernel: Kernel, centers: Array, X: Array, Y: Array, precision: Array
+    ) -> Regression:
+        """The fit after more rows, on the same features."""
+        extra = working_size(len(centers)) - len(centers)
+        W, scatter = (xp.pad(part, (0, extra)) for part in (self.whitener, self.scatter))
+        used, zeros = (xp.diag(W) > 0).astype(W.dtype), xp.zeros_like(W[0])
+        basis = Basis(kernel, pad_rows(centers, len(W)), used, W, shift=zeros, spread=zeros[0])
+        new = feature_moments(basis, X, Y, precision)
+        cross = new.cross + pad_rows(self.cross, len(W), 0)
+        return Regression.of_moments(
+            basis, new._replace(scatter=new.scatter + scatter, cross=cross)
+        )

@@ -158,7 +158,9 @@ def cross_pullback(
         (_, rows), (_, cotangent) = block
         return jax.tree.map(as_numpy, _cross_pullback(kernel, names, rows, Z, cotangent))
 
-    found = on_cores(of_rows, [*zip(blocks(X, _CROSS_ROWS), blocks(W, _CROSS_ROWS, 0), strict=True)])
+    found = on_cores(
+        of_rows, [*zip(blocks(X, _CROSS_ROWS), blocks(W, _CROSS_ROWS, 0), strict=True)]
+    )
     slopes, of_Z = zip(*found, strict=True)
     return added(*slopes), np.sum(of_Z, 0)
 

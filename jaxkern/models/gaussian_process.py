@@ -135,7 +135,9 @@ class GaussianProcess(LinearSmoother):
         model = cast(self, data.X.dtype)
         problem = model.problem(*data.unpadded())
         system, used, targets = problem.system(), problem.weight > 0, problem.Y.shape[1]
-        terms, coef, pull = model._likelihood.linearised_terms(system, used[:, None] * problem.Y, used)
+        terms, coef, pull = model._likelihood.linearised_terms(
+            system, used[:, None] * problem.Y, used
+        )
         amplitude, rows = float(scalar("amplitude", model.amplitude)), int(used.sum())
         excess = _excess(system, used, terms) if cautious else 0
 
@@ -168,10 +170,14 @@ class GaussianProcess(LinearSmoother):
             rest = self._centred(X, y).reshape(y.shape)
             of_mean, y = mean_ranges(function, X, y.reshape(len(y), -1)), rest
         variance = target_variance(y)
-        return super().ranges(X, y, weight, ard=ard) | of_mean | {
-            "noise": Range(*(weight * variance * np.array([0.05, least_noise(X), 1e2]))),
-            "amplitude": Range.around(variance / typical_value(self.kernel, X), 1e6),
-        }
+        return (
+            super().ranges(X, y, weight, ard=ard)
+            | of_mean
+            | {
+                "noise": Range(*(weight * variance * np.array([0.05, least_noise(X), 1e2]))),
+                "amplitude": Range.around(variance / typical_value(self.kernel, X), 1e6),
+            }
+        )
 
     def calibrated(
         self, fit: Posterior, X: np.ndarray, y: np.ndarray, weight: np.ndarray, pinned: set[str]
@@ -269,6 +275,8 @@ def _left_out(model: GaussianProcess, X: Array, y: Array, weight: Array) -> tupl
 def _fitted_loss(model: GaussianProcess, fit: Posterior, y: Array) -> Array:
     model, system = cast(model, y.dtype), fit.system(y.dtype)
     used, pivots = xp.arange(len(system.X)) < len(y), system.unit * fit.factor.pivots()
-    quadratic = (fit.coef.reshape(len(y), -1) * model._centred(xp.asarray(fit.centers, y.dtype), y)).sum()
+    quadratic = (
+        fit.coef.reshape(len(y), -1) * model._centred(xp.asarray(fit.centers, y.dtype), y)
+    ).sum()
     terms = GaussianTerms(quadratic, (used * xp.log(pivots)).sum(), pivots)
     return model._density(system, used, y[0].size, terms)

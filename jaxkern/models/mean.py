@@ -52,7 +52,7 @@ def mean_slopes(function: Function, names: Names, X: np.ndarray, cotangent: np.n
 
 
 def mean_ranges(function: Function, X: np.ndarray, Y: np.ndarray) -> dict[str, Range]:
-    """Starts from a Gauss-Newton step, in units that move the mean by about its misfit.
+    """Starts from a Gauss-Newton step, in units of each weight's standard error from one row.
 
     Otherwise a trend in raw units would be out of a search's reach.
     """
@@ -73,10 +73,11 @@ def mean_ranges(function: Function, X: np.ndarray, Y: np.ndarray) -> dict[str, R
         return {}
     lengths = np.linalg.norm(jacobian, axis=0)
     scales = 1 / np.where(lengths > 0, lengths, np.inf)
-    ahead = start + scales * np.linalg.lstsq(jacobian * scales, before, 1e-8)[0]
+    inverse = scales[:, None] * np.linalg.pinv(jacobian * scales, 1e-8)
+    ahead = start + inverse @ before
     if np.linalg.norm(residuals(ahead)) < np.linalg.norm(before):
         start = ahead
-    unit = scales * np.linalg.norm(before)
+    unit = np.linalg.norm(inverse, axis=1) * np.linalg.norm(before)
     reach = 100 * np.where(unit > 0, unit, 1)
     starts, reaches = (jax.tree.map(np.asarray, unravel(part)) for part in (start, reach))
     # Only its width counts, as a real hyperparameter has no bounds.

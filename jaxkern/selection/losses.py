@@ -61,7 +61,9 @@ def _held_out(
     return value, lambda: _by_row(validation.tested, predictions, len(X))
 
 
-def _with_deviations(model: Any, X: Numbers, y: Numbers, weight: Numbers) -> tuple[Numbers, Numbers]:
+def _with_deviations(
+    model: Any, X: Numbers, y: Numbers, weight: Numbers
+) -> tuple[Numbers, Numbers]:
     if not (isinstance(model, GaussianProcess) and model.has_leave_one_out):
         raise TypeError(
             f"return_std needs a GaussianProcess with its own fit, not {type(model).__name__}."

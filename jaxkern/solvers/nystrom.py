@@ -13,11 +13,11 @@ from jaxkern.linalg.bound import bound_terms, linearised_bound
 from jaxkern.linalg.inducing import InducingFactor
 from jaxkern.linalg.likelihood import GaussianTerms, TermsPullback
 from jaxkern.linalg.low_rank import PROCESS_JITTER, Basis, choose_centers
-from jaxkern.linalg.products import gram, gram_diagonal
+from jaxkern.linalg.products import gram, gram_diagonal, kernel_product
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.subspace import Regression
 from jaxkern.params import Range, cast, data
-from jaxkern.runtime.backend import staged
+from jaxkern.runtime.backend import staged, xp
 from jaxkern.runtime.hardware import require_memory
 from jaxkern.runtime.precision import Array, Numbers, on_host
 from jaxkern.solvers.base import Solver, require_count
@@ -111,7 +111,7 @@ class Nystrom(Solver):
         """`regress` for a process, with its factor. The values at the centres have no noise."""
         with np.errstate(all="ignore"):
             fit, count, _ = self._process(problem)
-        return conditioned(fit, count, problem)
+        return _conditioned(fit, count, problem)
 
     def leave_one_out(self, problem: LeastSquares) -> Float[Array, "n t"]:
         fit, _ = self._regression(problem)
@@ -139,9 +139,9 @@ class Nystrom(Solver):
         return factor.solve(B)
 
     def explained(
-        self, system: System, factor: InducingFactor, Z: Array, differentiable: bool
+        self, system: System, factor: InducingFactor, Z: Array, differentiable: bool, term: Kernel
     ) -> Array:
-        return factor.explained(gram(system.kernel, Z, system.X))
+        return factor.explained(gram(term, Z, system.X))
 
     def query_failure(self, kernel: Kernel, dtype: Any) -> SolveError:
         return KernelOverflowError.of(kernel, dtype)
@@ -177,7 +177,20 @@ class Nystrom(Solver):
         return fit, len(centers), system.noise
 
 
-def conditioned(fit: Regression, count: int, problem: LeastSquares) -> Solution:
+def continued(factor: InducingFactor, centers: Numbers, new: LeastSquares) -> Solution:
+    """A process's solution after the rows of a new problem too."""
+    with np.errstate(all="ignore"):
+        system = new.system()
+        fit = factor.with_rows(system.kernel, centers, new.X, new.Y, 1 / system.noise)
+    # Rounding is judged beside the old targets too, for which their fit stands.
+    fitted = kernel_product(system.kernel, centers, centers, fit.expansion()[0][: len(centers)])
+    weight = xp.concatenate([new.weight, xp.ones_like(fitted[:, 0])])
+    return _conditioned(
+        fit, len(centers), new._replace(Y=xp.vstack([new.Y, fitted]), weight=weight)
+    )
+
+
+def _conditioned(fit: Regression, count: int, problem: LeastSquares) -> Solution:
     """A process's solution, on the first `count` centres."""
     zeros = np.zeros(count, problem.X.dtype)
     solution = _solution(fit, count, problem, offset=zeros[:1])

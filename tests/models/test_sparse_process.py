@@ -156,6 +156,40 @@ def test_folds_equal_refits():
     np.testing.assert_allclose(found[test], dense_posterior(ROW_NOISE, X[test], train)[0], 1e-8)
 
 
+def test_an_update_equals_a_new_fit(x64):
+    start = process(ROW_NOISE[:50]).fit(X[:50], Y[:50], WEIGHT[:50])
+    mean, covariance = dense_posterior(ROW_NOISE, QUERIES)
+
+    def updated(fitted):
+        fitted = fitted.update(X[50:59], Y[50:59], WEIGHT[50:59], ROW_NOISE[50:59])
+        return fitted.update(X[59:], Y[59:], WEIGHT[59:], ROW_NOISE[59:])
+
+    for fitted in updated(start), jax.jit(updated)(start):
+        np.testing.assert_allclose(fitted.predict(QUERIES), mean, 1e-9)
+        np.testing.assert_allclose(fitted.covariance(QUERIES), covariance, atol=1e-10)
+
+
+def test_drawn_functions_have_the_posterior_moments():
+    mean, covariance = dense_posterior(0.2, QUERIES)
+    draws = process().fit(X, Y, WEIGHT).sample_functions(0, 2000)(QUERIES)
+    np.testing.assert_allclose(draws.mean(0), mean, atol=0.1 * covariance.max() ** 0.5)
+    np.testing.assert_allclose(np.cov(draws[..., 1].T), covariance, atol=0.15 * covariance.max())
+
+
+def test_the_parts_of_a_sum_are_the_exact_ones_if_all_rows_are_centres():
+    kernel = jk.Matern() + jk.Linear()
+    fits = [jk.GaussianProcess(kernel, 0.1, solver=s).fit(X, Y) for s in (None, jk.Nystrom(60))]
+    for method in ("predict", "variance"):
+        parts = (getattr(fitted, method)(QUERIES, kernel=jk.Linear()) for fitted in fits)
+        np.testing.assert_allclose(*parts, 1e-6)
+
+
+def test_a_fit_keeps_its_digits_as_the_argument_of_a_float32_trace():
+    fitted = process().fit(X, Y, WEIGHT)
+    found = jax.jit(lambda fitted, queries: fitted.variance(queries))(fitted, QUERIES)
+    np.testing.assert_allclose(found, fitted.variance(QUERIES), 1e-5)
+
+
 def covered(fitted, X, y):
     return np.mean((fitted.predict(X) - y) ** 2 <= 1.96**2 * fitted.variance(X, noise=True))
 
