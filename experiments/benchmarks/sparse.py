@@ -76,9 +76,9 @@ def bound(library):
         table.add(name, first, seconds, peer_seconds / seconds, peak / 1e6, *differences)
 
 
-def _tuned(X, y, X_test, y_test, solver, ard=False):
+def _tuned(X, y, X_test, y_test, solver):
     """The test error, and the share of test rows inside 95% intervals."""
-    fitted = jk.tune(jk.GaussianProcess(jk.RBF(), solver=solver), X, y, ard=ard).fitted
+    fitted = jk.tune(jk.GaussianProcess(jk.RBF(), solver=solver), X, y).fitted
     mean, variance = fitted.predict(X_test), fitted.variance(X_test, noise=True)
     inside = np.mean((mean - y_test) ** 2 <= 1.96**2 * variance)
     return root_mean_squared_error(y_test, mean), 100 * float(inside)
@@ -93,10 +93,14 @@ def million(library):
 
 
 def coverage(library):
+    """With a centre for every four rows, up to 500. A small set gives the mean of five splits."""
     table = Table("set", "rows", "centres", "test RMSE", "covered %")
-    for name, split in library.splits(classes=False):
-        count = min(_CENTERS, len(split.y) // 4)
-        table.add(name, len(split.y), count, *_tuned(*split.standardised(), jk.Nystrom(count)))
+    for splits in zip(*(library.splits(classes=False, seed=s) for s in range(5)), strict=True):
+        name, rows = splits[0][0], len(splits[0][1].y)
+        solver = jk.Nystrom(min(_CENTERS, rows // 4))
+        taken = splits if rows < 2000 else splits[:1]
+        found = [_tuned(*split.standardised(), solver) for _, split in taken]
+        table.add(name, rows, solver.n_centers, *np.mean(found, 0).tolist())
 
 
 TABLES = {"sparse-bound": bound, "sparse-million": million, "sparse-coverage": coverage}

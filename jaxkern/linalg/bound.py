@@ -25,7 +25,14 @@ from jaxkern.linalg.devices import sum_blocks
 from jaxkern.linalg.likelihood import GaussianTerms, TermsPullback
 from jaxkern.linalg.low_rank import PROCESS_JITTER, Basis, jittered
 from jaxkern.linalg.products import gram, kernel_product
-from jaxkern.linalg.programs import Names, added, cross_pullback, diagonal_pullback
+from jaxkern.linalg.programs import (
+    Names,
+    Slopes,
+    added,
+    cross_pullback,
+    diagonal_pullback,
+    own_pullback,
+)
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.subspace import Regression
 from jaxkern.runtime.backend import xp
@@ -33,8 +40,8 @@ from jaxkern.runtime.hardware import stream_rows
 from jaxkern.runtime.precision import Array
 from jaxkern.status import MAX_ROUNDING_ERROR, is_accurate, unless_failed
 
-# The host changes between BLAS's threads and XLA's after this many kernel values.
-_VALUES_PER_TURN = 2**22
+# The host changes between BLAS's threads and XLA's after this many blocks of rows.
+_BLOCKS_PER_TURN = 4
 
 
 class _Inputs(NamedTuple):
@@ -89,7 +96,12 @@ def bound_terms(
 
 
 def linearised_bound(
-    system: System, centers: np.ndarray, is_center: np.ndarray, Y: np.ndarray, used: np.ndarray
+    system: System,
+    centers: np.ndarray,
+    is_center: np.ndarray,
+    Y: np.ndarray,
+    used: np.ndarray,
+    tunes_centers: bool,
 ) -> tuple[GaussianTerms, np.ndarray, TermsPullback]:
     """The same on the host, with each residual over its noise, and a pullback."""
     kernel, X, precision = system.kernel, system.X, used / system.noise
@@ -100,27 +112,30 @@ def linearised_bound(
 
     def pull(cotangents: np.ndarray, names: Names) -> SystemSlopes:
         of_quadratic, of_determinant = cotangents.tolist()
-        factors, explained = _Cotangents.of(fit, len(centers)), np.empty_like(precision)
-        own = of_determinant * factors.of_centers
-        own += of_quadratic * matmul(factors.coef, factors.coef.T)
-        own = jittered(own, fit.basis.used, PROCESS_JITTER)
-        of_kernel, of_centers = cross_pullback(kernel, names, centers, centers, own)
-        of_centers = 2 * of_centers  # A centre is on both sides of their own matrix.
-        size = max(stream_rows(), _VALUES_PER_TURN // len(centers) // 1024 * 1024)
-        for start in range(0, len(X), size):
-            rows = slice(start, start + size)
+        factors = _Cotangents.of(fit, len(centers))
+
+        def of_rows(rows: slice) -> tuple[Slopes, np.ndarray, np.ndarray]:
+            """The slopes through their kernel values, and each ``φᵀ ((I + S)⁻¹ - I) φ``."""
             values = gram(kernel, X[rows], centers)
             cotangent = factors.of_values(values)
-            explained[rows] = np.einsum("ij,ij->i", cotangent, values)
+            form = np.einsum("ij,ij->i", cotangent, values)
             cotangent *= 2 * of_determinant * precision[rows, None]
             lapack.add_product(cotangent, -2 * of_quadratic, scaled[rows], factors.coef.T)
-            found = cross_pullback(kernel, names, X[rows], centers, cotangent)
-            of_kernel, of_centers = added(of_kernel, found[0]), of_centers + found[1]
+            return *cross_pullback(kernel, names, X[rows], centers, cotangent, tunes_centers), form
+
+        own = of_quadratic * matmul(factors.coef, factors.coef.T)
+        own = jittered(own + of_determinant * factors.of_centers, fit.basis.used, PROCESS_JITTER)
+        of_kernel, of_centers = own_pullback(kernel, names, centers, own, tunes_centers)
+        forms, size = np.empty_like(precision), _BLOCKS_PER_TURN * stream_rows()
+        for rows in (slice(start, start + size) for start in range(0, len(X), size)):
+            slopes, moves, forms[rows] = of_rows(rows)
+            of_kernel, of_centers = added(of_kernel, slopes), of_centers + moves
         of_kernel = added(
             of_kernel, diagonal_pullback(kernel, names, X, of_determinant * precision)
         )
+
         of_precision = of_quadratic * (residuals**2).sum(1)
-        of_precision += of_determinant * (system.diagonal + explained - system.noise)
+        of_precision += of_determinant * (system.diagonal + forms - system.noise)
         of_noise = -precision * (precision * of_precision)
         return SystemSlopes(lambda _: of_kernel, of_noise, 2 * of_quadratic * scaled, of_centers)
 

@@ -1,7 +1,6 @@
 """What a sparse process keeps of its rows: m × m numbers, however many there were."""
 
-from typing import NamedTuple
-
+import equinox as eqx
 from jaxtyping import Float
 
 from jaxkern.inputs import pad_rows
@@ -13,7 +12,7 @@ from jaxkern.runtime.backend import working_size, xp
 from jaxkern.runtime.precision import Array
 
 
-class InducingFactor(NamedTuple):
+class InducingFactor(eqx.Module):
     """The posterior of the features' slopes, whose prior is standard normal.
 
     It explains ``kᵀ A k`` of a variance, with ``A = W (I - V Vᵀ) Wᵀ`` and k against the centres.
@@ -21,7 +20,7 @@ class InducingFactor(NamedTuple):
     Attributes:
         whitener: W, with rows of zeros for the centres that are not in use.
         root: V, with ``V Vᵀ`` the slopes' covariance, which is the inverse of ``I + scatter``.
-        scatter, cross: The sums over the rows of ``p φ φᵀ`` and ``p φ yᵀ``, with p one over the noise.
+        scatter, cross: The sums of ``φ φᵀ`` and ``φ yᵀ`` over the rows, each over its noise.
     """
 
     whitener: Float[Array, "m m"]
@@ -48,9 +47,11 @@ class InducingFactor(NamedTuple):
         return (features**2).sum(0) - (lower_times(V.T, features) ** 2).sum(0)
 
     def moves(self, values: Float[Array, "m k"], normal: Float[Array, "m k"]) -> Array:
-        """The coefficients that take prior draws, from these values at the centres, to the posterior.
+        """The coefficients that turn draws from the prior into the posterior's, less its mean.
 
-        They leave out its mean.
+        Args:
+            values: Those of each draw at the centres.
+            normal: Independent, standard normal numbers.
         """
         W, V = self.whitener.astype(values.dtype), self.root.astype(values.dtype)
         return matmul(W, matmul(V, normal) - matmul(W.T, values))

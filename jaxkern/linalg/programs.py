@@ -149,20 +149,28 @@ def _over_tiles(
 
 
 def cross_pullback(
-    kernel: Kernel, names: Names, X: np.ndarray, Z: np.ndarray, W: np.ndarray
+    kernel: Kernel, names: Names, X: np.ndarray, Z: np.ndarray, W: np.ndarray, moves_Z: bool
 ) -> tuple[Slopes, np.ndarray]:
-    """The slopes of ``Σ W ∘ kernel(X, Z)``, and those in Z. The program is for this many Z."""
+    """The slopes of ``Σ W ∘ kernel(X, Z)``, and those in Z, which are zero unless it moves."""
     kernel, Z = on_device((kernel, Z))
 
     def of_rows(block: tuple[tuple[slice, np.ndarray], ...]) -> tuple[Slopes, np.ndarray]:
         (_, rows), (_, cotangent) = block
-        return jax.tree.map(as_numpy, _cross_pullback(kernel, names, rows, Z, cotangent))
+        return jax.tree.map(as_numpy, _cross_pullback(kernel, names, rows, Z, cotangent, moves_Z))
 
-    found = on_cores(
-        of_rows, [*zip(blocks(X, _CROSS_ROWS), blocks(W, _CROSS_ROWS, 0), strict=True)]
-    )
-    slopes, of_Z = zip(*found, strict=True)
+    pairs = zip(blocks(X, _CROSS_ROWS), blocks(W, _CROSS_ROWS, 0), strict=True)
+    slopes, of_Z = zip(*on_cores(of_rows, [*pairs]), strict=True)
     return added(*slopes), np.sum(of_Z, 0)
+
+
+def own_pullback(
+    kernel: Kernel, names: Names, Z: np.ndarray, W: np.ndarray, moves_Z: bool
+) -> tuple[Slopes, np.ndarray]:
+    """`cross_pullback` for ``kernel(Z, Z)``."""
+    if not moves_Z:  # This saves compiling a program.
+        return cross_pullback(kernel, names, Z, Z, W, moves_Z)
+    # Twice the slope on one side would be wrong on the diagonal of a kernel with a kink.
+    return jax.tree.map(as_numpy, _own_pullback(kernel, names, Z, W))
 
 
 def diagonal_pullback(kernel: Kernel, names: Names, X: np.ndarray, weight: np.ndarray) -> Slopes:
@@ -252,8 +260,18 @@ def _pullback(kernel: Kernel, names: Names, X: Array, Z: Array, W: Array) -> Slo
 
 
 @compiled
-def _cross_pullback(kernel: Kernel, names: Names, X: Array, Z: Array, W: Array) -> tuple[Any, ...]:
-    return _slopes(lambda kernel, Z: kernel.gram(X, Z), kernel, names, W, Z)
+def _cross_pullback(
+    kernel: Kernel, names: Names, X: Array, Z: Array, W: Array, moves_Z: bool
+) -> tuple[Any, ...]:
+    # Rows that only number some objects have no derivative.
+    return _slopes(
+        lambda kernel, moved: kernel.gram(X, moved if moves_Z else Z), kernel, names, W, Z
+    )
+
+
+@compiled
+def _own_pullback(kernel: Kernel, names: Names, Z: Array, W: Array) -> tuple[Any, ...]:
+    return _slopes(lambda kernel, Z: kernel.gram(Z, Z), kernel, names, W, Z)
 
 
 @compiled

@@ -99,9 +99,9 @@ class Regression(NamedTuple):
     def leave_one_out(
         self, X: Array, Y: Array, weight: Array, intercept: bool
     ) -> tuple[Float[Array, "n t"], Float[Array, " n"]]:
-        """Each row's residual in the fit to all others, on the same centres, and that fit's variance.
+        """Each row's residual in the fit to all others on the same centres, and the fit's variance.
 
-        The variance is in units of a row of weight one.
+        That is in units of the noise of a row of weight one.
         """
         projection = matmul(self.basis.whitener, self.factor)
         block = checkpointed(_left_out)

@@ -15,7 +15,7 @@ from jaxkern.linalg.likelihood import GaussianTerms
 from jaxkern.linalg.programs import Names, Slopes, added
 from jaxkern.linalg.regularised import System
 from jaxkern.models.held_out import Dataset, Linearised, in_kernel
-from jaxkern.models.mean import as_mean, mean_ranges, mean_slopes, require_finite, row_means
+from jaxkern.models.mean import as_mean, mean_ranges, mean_slopes, row_means, unchecked_means
 from jaxkern.models.posterior import Posterior
 from jaxkern.models.smoother import LinearSmoother
 from jaxkern.models.sparse_posterior import SparsePosterior
@@ -166,7 +166,7 @@ class GaussianProcess(LinearSmoother):
             mean, reach = np.mean(y, 0, dtype=float), 100 * target_variance(y) ** 0.5
             of_mean = {"mean": Range(mean, mean - reach, mean + reach)}
         else:  # The rest is scaled to what the function leaves.
-            require_finite(function, X)
+            row_means(function, X)  # Raises if it is not finite.
             rest = self._centred(X, y).reshape(y.shape)
             of_mean, y = mean_ranges(function, X, y.reshape(len(y), -1)), rest
         variance = target_variance(y)
@@ -213,7 +213,7 @@ class GaussianProcess(LinearSmoother):
 
     def _failure(self, X: np.ndarray, weight: np.ndarray) -> ValueError:
         if self._mean_function is not None:
-            require_finite(self._mean_function, X)
+            row_means(self._mean_function, X)  # Raises if it is the cause.
         noise, amplitude = float(np.min(self.noise)), float(self.amplitude)
         return diagnose(self.kernel, X, weight, "noise", noise, amplitude)
 
@@ -241,7 +241,7 @@ class GaussianProcess(LinearSmoother):
 
     def _centred(self, X: Numbers, y: Numbers) -> Float[Array, "n t"]:
         function = self._mean_function
-        means = self.mean.reshape(1, -1) if function is None else row_means(function, X)
+        means = self.mean.reshape(1, -1) if function is None else unchecked_means(function, X)
         if (count := means.shape[1]) not in (1, y[0].size):
             raise ValueError(f"mean has {count} values, but y has {y[0].size} targets.")
         return y.reshape(len(y), -1) - means

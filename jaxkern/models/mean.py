@@ -35,14 +35,15 @@ def as_mean(mean: Any) -> Any:
 
 def row_means(function: Function, X: Numbers) -> Numbers:
     """Its values on checked rows, with one column, or one for each target."""
+    if not is_traced(means := unchecked_means(function, X)) and not np.isfinite(means).all():
+        raise ValueError("The mean function is NaN or infinite on some rows of X.")
+    return means
+
+
+def unchecked_means(function: Function, X: Numbers) -> Numbers:
+    """`row_means` for a loss, which must give a search NaN to back off from."""
     holder = _Holder(function)
     return by_rows(_row_means, holder, X) if is_on_host() else _row_means(holder, X)
-
-
-def require_finite(function: Function, X: Numbers) -> None:
-    """Name the mean as the cause of a failure, if it is."""
-    if not is_traced(means := row_means(function, X)) and not np.isfinite(means).all():
-        raise ValueError("The mean function is NaN or infinite on some rows of X.")
 
 
 def mean_slopes(function: Function, names: Names, X: np.ndarray, cotangent: np.ndarray) -> Slopes:
@@ -65,7 +66,7 @@ def mean_ranges(function: Function, X: np.ndarray, Y: np.ndarray) -> dict[str, R
     X, Y, start = X[rows], Y[rows], np.asarray(start)
 
     def residuals(weights: np.ndarray) -> np.ndarray:
-        return np.ravel(Y - row_means(replace(holder, unravel(weights)).mean, X))
+        return np.ravel(Y - unchecked_means(replace(holder, unravel(weights)).mean, X))
 
     jacobian = np.broadcast_to(_jacobian(holder, found, X), (*Y.shape, len(start)))
     jacobian, before = jacobian.reshape(Y.size, -1), residuals(start)

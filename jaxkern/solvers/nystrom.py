@@ -130,7 +130,7 @@ class Nystrom(Solver):
     def linearised_terms(
         self, system: System, Y: np.ndarray, used: np.ndarray
     ) -> tuple[GaussianTerms, np.ndarray, TermsPullback]:
-        return linearised_bound(system, *self._centers(system.X, used), Y, used)
+        return linearised_bound(system, *self._centers(system.X, used), Y, used, self.tune_centers)
 
     def run(self, function: Any, *arguments: Any) -> Any:
         return staged(function)(*arguments)

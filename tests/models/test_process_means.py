@@ -120,6 +120,7 @@ def test_deviations_are_differentiable(solver, x64):
         (lambda: process(lambda x: x).fit(X, y), "mean has 3 values, but y has 1"),
         (lambda: process(lambda x: jnp.log(x[0])).fit(X, y), "mean function is NaN"),
         (lambda: jk.tune(process(lambda x: jnp.log(x[0])), X, y), "mean function is NaN"),
+        (lambda: process(lambda x: jnp.log(x[0])).fit(abs(X), y).predict(X), "function is NaN"),
         (lambda: process("linear"), "mean must be numeric"),
     ],
 )

@@ -119,7 +119,7 @@ def test_second_derivatives_under_vmap(x64):
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.hessian(loss)))(gammas), expected, 1e-3)
 
 
-@pytest.mark.parametrize("kernel", [jk.RBF(GAMMA), jk.Matern(2.5) + 0.3 * jk.Linear()])
+@pytest.mark.parametrize("kernel", [jk.RBF(GAMMA), jk.Laplacian() + 0.3 * jk.Linear()])
 def test_slopes_on_the_host(kernel):
     solver = jk.Nystrom(centers=CENTERS, tune_centers=True)
     model = jk.GaussianProcess(kernel, 0.2, AMPLITUDE, MEAN, solver)
@@ -128,7 +128,7 @@ def test_slopes_on_the_host(kernel):
 
 
 def test_slopes_over_many_blocks_with_a_singular_matrix_of_centres(compilations, monkeypatch):
-    monkeypatch.setattr("jaxkern.linalg.bound._VALUES_PER_TURN", 1)
+    monkeypatch.setattr("jaxkern.linalg.bound._BLOCKS_PER_TURN", 1)
     model = jk.GaussianProcess(2 * jk.RBF(0.1), 1e-4, mean=0.5, solver=jk.Nystrom(50))
     rows, y = wave(2500, d=1, noise=0.01)
     assert_host_slopes(model, rows, y, np.ones(2500), rtol=2e-3, step=1e-2)
