@@ -17,31 +17,26 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxkern.inputs import blocks
 from jaxkern.kernels import Kernel
-from jaxkern.linalg import lapack
+from jaxkern.kernels.programs import on_cores
 from jaxkern.linalg.cotangents import SystemSlopes
-from jaxkern.linalg.dense import lower_times, matmul
+from jaxkern.linalg.dense import matmul
 from jaxkern.linalg.devices import sum_blocks
+from jaxkern.linalg.inducing import InducingFactor
 from jaxkern.linalg.likelihood import GaussianTerms, TermsPullback
 from jaxkern.linalg.low_rank import PROCESS_JITTER, Basis, jittered
-from jaxkern.linalg.products import gram, kernel_product
-from jaxkern.linalg.programs import (
-    Names,
-    Slopes,
-    added,
-    cross_pullback,
-    diagonal_pullback,
-    own_pullback,
-)
+from jaxkern.linalg.products import kernel_product
+from jaxkern.linalg.programs import Names, Slopes, added, diagonal_pullback, weighted_slopes
 from jaxkern.linalg.regularised import System
 from jaxkern.linalg.subspace import Regression
-from jaxkern.runtime.backend import xp
+from jaxkern.runtime.backend import program, xp
 from jaxkern.runtime.hardware import stream_rows
-from jaxkern.runtime.precision import Array
+from jaxkern.runtime.precision import Array, on_device
 from jaxkern.status import MAX_ROUNDING_ERROR, is_accurate, unless_failed
 
-# The host changes between BLAS's threads and XLA's after this many blocks of rows.
-_BLOCKS_PER_TURN = 4
+# The host holds the slopes in the centres from this many blocks of rows at once.
+_BLOCKS_PER_BATCH = 32
 
 
 class _Inputs(NamedTuple):
@@ -76,15 +71,15 @@ class _Cotangents(NamedTuple):
     @classmethod
     def of(cls, fit: Regression, count: int) -> "_Cotangents":
         """For the first `count` centres, since the rest are padding."""
-        W = (fit.basis.whitener * fit.basis.used[:, None])[:count, :count]
-        V, S = fit.factor[:count, :count], fit.moments.scatter[:count, :count]
+        factor = InducingFactor.of(fit, count)
+        W, V, S = factor.whitener, factor.root, factor.scatter
         of_features = matmul(W, matmul(V, V.T) - xp.eye(count, dtype=W.dtype))
         of_centers = matmul(of_features + matmul(W, S), W.T)
         return cls(W, of_features, of_centers, fit.expansion()[0][:count])
 
-    def of_values(self, values: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    def directions(self, values: Float[Array, "n m"]) -> Float[Array, "n m"]:
         """Each row's cotangent in the log determinant, over ``2 pᵢ``."""
-        return matmul(lower_times(self.whitener.T, values.T).T, self.of_features.T)
+        return matmul(matmul(values, self.whitener), self.of_features.T)
 
 
 def bound_terms(
@@ -112,27 +107,14 @@ def linearised_bound(
 
     def pull(cotangents: np.ndarray, names: Names) -> SystemSlopes:
         of_quadratic, of_determinant = cotangents.tolist()
-        factors = _Cotangents.of(fit, len(centers))
-
-        def of_rows(rows: slice) -> tuple[Slopes, np.ndarray, np.ndarray]:
-            """The slopes through their kernel values, and each ``φᵀ ((I + S)⁻¹ - I) φ``."""
-            values = gram(kernel, X[rows], centers)
-            cotangent = factors.of_values(values)
-            form = np.einsum("ij,ij->i", cotangent, values)
-            cotangent *= 2 * of_determinant * precision[rows, None]
-            lapack.add_product(cotangent, -2 * of_quadratic, scaled[rows], factors.coef.T)
-            return *cross_pullback(kernel, names, X[rows], centers, cotangent, tunes_centers), form
-
+        factors, moving = _Cotangents.of(fit, len(centers)), _Moving(kernel, names, tunes_centers)
         own = of_quadratic * matmul(factors.coef, factors.coef.T)
         own = jittered(own + of_determinant * factors.of_centers, fit.basis.used, PROCESS_JITTER)
-        of_kernel, of_centers = own_pullback(kernel, names, centers, own, tunes_centers)
-        forms, size = np.empty_like(precision), _BLOCKS_PER_TURN * stream_rows()
-        for rows in (slice(start, start + size) for start in range(0, len(X), size)):
-            slopes, moves, forms[rows] = of_rows(rows)
-            of_kernel, of_centers = added(of_kernel, slopes), of_centers + moves
-        of_kernel = added(
-            of_kernel, diagonal_pullback(kernel, names, X, of_determinant * precision)
-        )
+        of_own, own_moves = _own_slopes(moving, centers, own)
+        weights = 2 * of_determinant * precision, -2 * of_quadratic * scaled
+        of_rows, moves, forms = _row_slopes(moving, centers, factors, X, *weights)
+        of_diagonal = diagonal_pullback(kernel, names, X, of_determinant * precision)
+        of_kernel, of_centers = added(of_own, of_rows, of_diagonal), own_moves + moves
 
         of_precision = of_quadratic * (residuals**2).sum(1)
         of_precision += of_determinant * (system.diagonal + forms - system.noise)
@@ -140,6 +122,59 @@ def linearised_bound(
         return SystemSlopes(lambda _: of_kernel, of_noise, 2 * of_quadratic * scaled, of_centers)
 
     return _completed(system, inputs, used, *_terms_of(fit, inputs)), scaled, pull
+
+
+class _Moving(NamedTuple):
+    """What to differentiate. Centres that only number some objects have no derivative."""
+
+    kernel: Kernel
+    names: Names
+    has_centers: bool
+
+    def slopes(self, X: Array | None, centers: Array, W: Array) -> tuple[Slopes, Array]:
+        """Those of ``Σ W ∘ kernel(X, centers)``, where no X stands for the centres."""
+
+        def matrix(kernel: Kernel, moved: Array) -> Array:
+            moved = moved if self.has_centers else centers
+            return kernel.gram(moved if X is None else X, moved)
+
+        return weighted_slopes(matrix, self.kernel, self.names, W, centers)
+
+
+@program
+def _own_slopes(moving: _Moving, centers: Array, W: Array) -> tuple[Slopes, Array]:
+    return moving.slopes(None, centers, W)
+
+
+def _row_slopes(
+    moving: _Moving, centers: Array, factors: _Cotangents, X: Array, *weights: Array
+) -> tuple[Slopes, np.ndarray, np.ndarray]:
+    """`_block_slopes` on all rows."""
+    constants, size = on_device((moving, centers, factors)), stream_rows() // 2
+    parts = [*zip(blocks(X, size), *(blocks(part, size, 0) for part in weights), strict=True)]
+    of_kernel, of_centers, forms = Slopes(), np.zeros_like(centers), []
+    for start in range(0, len(parts), _BLOCKS_PER_BATCH):
+        batch = [[rows for _, rows in part] for part in parts[start : start + _BLOCKS_PER_BATCH]]
+        for slopes, moves, form in on_cores(lambda rows: _block_slopes(*constants, *rows), batch):
+            of_kernel, of_centers = added(of_kernel, slopes), of_centers + moves
+            forms.append(form)
+    return of_kernel, of_centers, np.concatenate(forms)[: len(X)]
+
+
+@program
+def _block_slopes(
+    moving: _Moving,
+    centers: Array,
+    factors: _Cotangents,
+    X: Array,
+    of_directions: Float[Array, " n"],
+    of_predictions: Float[Array, "n t"],
+) -> tuple[Slopes, Array, Array]:
+    """The slopes through these rows' kernel values, and each row's ``φᵀ ((I + S)⁻¹ - I) φ``."""
+    values = moving.kernel.gram(X, centers)
+    directions = factors.directions(values)
+    cotangent = of_directions[:, None] * directions + matmul(of_predictions, factors.coef.T)
+    return *moving.slopes(X, centers, cotangent), (directions * values).sum(1)
 
 
 def _completed(
@@ -203,4 +238,4 @@ def _block_plane(
     precision, moved_precision = precisions[:, :1], precisions[:, 1:]
     quadratic = moved_precision * (moved_Y - matmul(moved_values, factors.coef)) ** 2
     moved = 2 * precision * moved_values + moved_precision * values
-    return quadratic.sum(), (factors.of_values(values) * moved).sum()
+    return quadratic.sum(), (factors.directions(values) * moved).sum()

@@ -31,8 +31,13 @@ class InducingFactor(eqx.Module):
     @classmethod
     def of(cls, fit: Regression, count: int) -> "InducingFactor":
         """For the first `count` centres, since the rest are padding."""
-        squares = fit.basis.whitener * fit.basis.used[:, None], fit.factor, fit.moments.scatter
-        return cls(*(part[:count, :count] for part in squares), fit.moments.cross[:count])
+        own = slice(count), slice(count)
+        return cls(
+            whitener=(fit.basis.whitener * fit.basis.used[:, None])[own],
+            root=fit.factor[own],
+            scatter=fit.moments.scatter[own],
+            cross=fit.moments.cross[:count],
+        )
 
     def solve(self, B: Float[Array, "m k"]) -> Float[Array, "m k"]:
         """``A B``."""

@@ -37,7 +37,6 @@ Slopes: TypeAlias = dict[str, np.ndarray]
 # A product of so few kernel values gains less from a program of its own than that takes to compile.
 _FEW_VALUES = 2**21
 _MANY_TARGETS = 50
-_CROSS_ROWS = 512
 
 
 def times(K: Float[Array, "n m"], V: Float[Array, "m *t"]) -> Float[Array, "n *t"]:
@@ -148,31 +147,6 @@ def _over_tiles(
     return added(*map_tiles(of_tile, X, X if Z is None else Z, side, is_lower=Z is None))
 
 
-def cross_pullback(
-    kernel: Kernel, names: Names, X: np.ndarray, Z: np.ndarray, W: np.ndarray, moves_Z: bool
-) -> tuple[Slopes, np.ndarray]:
-    """The slopes of ``Σ W ∘ kernel(X, Z)``, and those in Z, which are zero unless it moves."""
-    kernel, Z = on_device((kernel, Z))
-
-    def of_rows(block: tuple[tuple[slice, np.ndarray], ...]) -> tuple[Slopes, np.ndarray]:
-        (_, rows), (_, cotangent) = block
-        return jax.tree.map(as_numpy, _cross_pullback(kernel, names, rows, Z, cotangent, moves_Z))
-
-    pairs = zip(blocks(X, _CROSS_ROWS), blocks(W, _CROSS_ROWS, 0), strict=True)
-    slopes, of_Z = zip(*on_cores(of_rows, [*pairs]), strict=True)
-    return added(*slopes), np.sum(of_Z, 0)
-
-
-def own_pullback(
-    kernel: Kernel, names: Names, Z: np.ndarray, W: np.ndarray, moves_Z: bool
-) -> tuple[Slopes, np.ndarray]:
-    """`cross_pullback` for ``kernel(Z, Z)``."""
-    if not moves_Z:  # This saves compiling a program.
-        return cross_pullback(kernel, names, Z, Z, W, moves_Z)
-    # Twice the slope on one side would be wrong on the diagonal of a kernel with a kink.
-    return jax.tree.map(as_numpy, _own_pullback(kernel, names, Z, W))
-
-
 def diagonal_pullback(kernel: Kernel, names: Names, X: np.ndarray, weight: np.ndarray) -> Slopes:
     """The slopes of ``Σ weightᵢ kernel(xᵢ, xᵢ)``."""
     return row_pullback(_diagonal, kernel, names, X, weight)
@@ -237,10 +211,10 @@ def _both_products(
     return times(K, of_Z), across.astype(of_X.dtype)
 
 
-def _slopes(
+def weighted_slopes(
     function: Callable[..., Array], kernel: Kernel, names: Names, weight: Array, *arrays: Array
 ) -> tuple[Any, ...]:
-    """Those of ``Σ weight ∘ function(kernel, *arrays)``, by name and then in each array."""
+    """In a program, those of ``Σ weight ∘ function(kernel, *arrays)``: by name, then by array."""
 
     def total(values: Slopes, *arrays: Array) -> Array:
         return (weight * function(cast(replace(kernel, values), weight.dtype), *arrays)).sum()
@@ -256,22 +230,7 @@ def _diagonal(kernel: Kernel, X: Array) -> Array:
 
 @compiled
 def _pullback(kernel: Kernel, names: Names, X: Array, Z: Array, W: Array) -> Slopes:
-    return _slopes(lambda kernel: kernel.gram(X, Z), kernel, names, W)[0]
-
-
-@compiled
-def _cross_pullback(
-    kernel: Kernel, names: Names, X: Array, Z: Array, W: Array, moves_Z: bool
-) -> tuple[Any, ...]:
-    # Rows that only number some objects have no derivative.
-    return _slopes(
-        lambda kernel, moved: kernel.gram(X, moved if moves_Z else Z), kernel, names, W, Z
-    )
-
-
-@compiled
-def _own_pullback(kernel: Kernel, names: Names, Z: Array, W: Array) -> tuple[Any, ...]:
-    return _slopes(lambda kernel, Z: kernel.gram(Z, Z), kernel, names, W, Z)
+    return weighted_slopes(lambda kernel: kernel.gram(X, Z), kernel, names, W)[0]
 
 
 @compiled
@@ -282,4 +241,4 @@ def _row_pullback(
     X: Array,
     weight: Array,
 ) -> Slopes:
-    return _slopes(lambda kernel: function(kernel, X), kernel, names, weight)[0]
+    return weighted_slopes(lambda kernel: function(kernel, X), kernel, names, weight)[0]

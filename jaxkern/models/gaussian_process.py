@@ -96,7 +96,7 @@ class GaussianProcess(LinearSmoother):
         return (Posterior if solver.is_exact else SparsePosterior)(
             self.kernel,
             centers,
-            *terms.shaped(y),
+            **terms.shaped(y)._asdict(),
             amplitude=self.amplitude,
             noise=self.noise,
             row_noise=row_noise,

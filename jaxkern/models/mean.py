@@ -59,13 +59,13 @@ def mean_ranges(function: Function, X: np.ndarray, Y: np.ndarray) -> dict[str, R
     """
     holder = _Holder(function)
     found = {n: one.value for n, one in hyperparameters(holder).items() if one.kind == "real"}
-    start, unravel = ravel_pytree(found)
-    if not 0 < len(start) <= _MOST_FITTED_WEIGHTS:
+    flat, unravel = ravel_pytree(found)
+    if not 0 < len(flat) <= _MOST_FITTED_WEIGHTS:
         return {}
     rows = np.linspace(0, len(X) - 1, _ROWS_FOR_A_START).astype(int)
-    X, Y, start = X[rows], Y[rows], np.asarray(start)
+    X, Y, start = X[rows], Y[rows], np.asarray(flat)
 
-    def residuals(weights: np.ndarray) -> np.ndarray:
+    def residuals(weights: Numbers) -> np.ndarray:
         return np.ravel(Y - unchecked_means(replace(holder, unravel(weights)).mean, X))
 
     jacobian = np.broadcast_to(_jacobian(holder, found, X), (*Y.shape, len(start)))

@@ -51,7 +51,7 @@ class Nystrom(Solver):
         feature_names: The columns of `centers`, if that was a DataFrame.
 
     Example:
-        >>> model = jk.GaussianProcess(jk.RBF(), solver=jk.Nystrom(10, tune_centers=True))
+        >>> model = jk.GaussianProcess(jk.RBF(), solver=jk.Nystrom(5, tune_centers=True))
         >>> jk.tune(model, X, y).model.solver.centers.shape
     """
 

@@ -128,7 +128,7 @@ def test_slopes_on_the_host(kernel):
 
 
 def test_slopes_over_many_blocks_with_a_singular_matrix_of_centres(compilations, monkeypatch):
-    monkeypatch.setattr("jaxkern.linalg.bound._BLOCKS_PER_TURN", 1)
+    monkeypatch.setattr("jaxkern.linalg.bound._BLOCKS_PER_BATCH", 3)
     model = jk.GaussianProcess(2 * jk.RBF(0.1), 1e-4, mean=0.5, solver=jk.Nystrom(50))
     rows, y = wave(2500, d=1, noise=0.01)
     assert_host_slopes(model, rows, y, np.ones(2500), rtol=2e-3, step=1e-2)
