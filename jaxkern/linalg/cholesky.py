@@ -122,6 +122,15 @@ class TileFactor(NamedTuple):
         whitened = forward(self.tiles, parts)
         return xp.einsum("kqi,kqi->q", whitened, whitened)
 
+    def whiten(self, B: np.ndarray) -> np.ndarray:
+        """Replace B by ``L⁻¹ B`` on the host, with no copy, and no work on zeros."""
+        parts = split(B, self.tiles)
+        for i, part in enumerate(parts):
+            for k in range(i):
+                lapack.add_product(part, -1, self.tiles[slot(i, k)], parts[k])
+            lapack.apply_transpose(self.tiles[slot(i, i)], part)
+        return B
+
     def tiled(self) -> "TileFactor":
         return self
 

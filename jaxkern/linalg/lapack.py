@@ -133,6 +133,12 @@ def lower_times(L: np.ndarray, B: np.ndarray) -> np.ndarray:
     return _routine("trmm", L.dtype)(1, L.T, B.T, side=True).T
 
 
+def apply_transpose(U: np.ndarray, B: np.ndarray) -> None:
+    """``B = Uᵀ B``, for the transpose U of a triangle."""
+    multiply = _routine("trmm", U.dtype)
+    multiply(1, U.T, _writable(B), side=True, lower=True, trans_a=True, overwrite_b=True)
+
+
 def times_square(V: np.ndarray, B: np.ndarray) -> np.ndarray:
     """``Vᵀ V B``, for a triangular V."""
     multiply = _routine("trmm", V.dtype)

@@ -115,7 +115,10 @@ class System(NamedTuple):
 
     def explained(self, L: cholesky.TileFactor, k: Kernel, Z: Float[Array, "q d"]) -> Array:
         """``k(z, X) A k(X, z)`` for each row, in half the work of a solve, without derivatives."""
-        return L.squared_norms(gram(k, Z, self.X)) / self.unit
+        if not is_on_host():
+            return L.squared_norms(gram(k, Z, self.X)) / self.unit
+        whitened = L.whiten(gram(k, self.X, Z))
+        return np.einsum("iq,iq->q", whitened, whitened) / self.unit
 
     def substitute(self, L: Triangular, B: Float[Array, "n t"]) -> Float[Array, "n t"]:
         """The solution straight from a factor in B's precision, with no estimate of its error."""

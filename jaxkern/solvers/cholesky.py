@@ -30,7 +30,7 @@ class Cholesky(ExactSolver):
     """The dense, exact solver: n³/3 flops, and half of the n × n matrix in memory."""
 
     is_dense: ClassVar[bool] = True
-    query_rows: ClassVar[int] = 1024
+    query_rows: ClassVar[int] = 2048
 
     def readied(self, system: System) -> System:
         """Refinement reads the matrix again."""
