@@ -9,7 +9,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.scipy import special
 from jaxtyping import Array, Float
 
@@ -55,7 +54,7 @@ class RandomFeatures(Readable):
     def __call__(self, X: Numbers) -> Numbers:
         """A row of `n_features` numbers for each row of X."""
         [X] = in_one_dtype(as_rows(X))
-        values = by_rows(_features, self, X) if is_on_host() else _features(self, X)
+        values: Numbers = by_rows(_features, self, X) if is_on_host() else _features(self, X)
         if not is_traced(values) and not np.isfinite(values).all():
             raise KernelOverflowError.of(self.kernel, values.dtype)
         return values
@@ -152,6 +151,9 @@ def waves(
         elif has_spectrum(kernel):
             spectrum = _spectrum(kernel, rows, own_key, count)
             frequencies, weights = spectrum.stretched() if stretched else spectrum.plain()
+            if stretched and at:  # Or the same waves would be stretched in every factor.
+                order = jax.random.permutation(jax.random.fold_in(own_key, 1), count)
+                frequencies, weights = frequencies[order], weights[order]
             amplitudes *= jnp.sqrt(weights)[None]
             phases += matmul(rows, frequencies.T)
         else:
@@ -172,9 +174,10 @@ class _Spectrum(NamedTuple):
     standard: Float[Array, "count d"]
     log_density: Callable[[Array], Array]
     most_stretch: float
+    weights: Numbers = 1.0
 
     def plain(self) -> tuple[Array, Array]:
-        return self.scale * self.standard, jnp.ones_like(self.standard[:, 0])
+        return self.scale * self.standard, self.weights * jnp.ones_like(self.standard[:, 0])
 
     def stretched(self) -> tuple[Array, Array]:
         """Frequencies from a mixture of wider copies of the density, and their importance weights.
@@ -187,7 +190,7 @@ class _Spectrum(NamedTuple):
         standard = self.standard * np.resize(stretches, count)[:, None]
         copies = self.log_density(standard[None] / stretches[:, None, None])
         ratios = jnp.exp(copies - copies[:1] - features * np.log(stretches)[:, None])
-        return self.scale * standard, 1 / jnp.minimum(ratios.mean(0), 1e30)
+        return self.scale * standard, self.weights / jnp.minimum(ratios.mean(0), 1e30)
 
 
 def _spectrum(kernel: Any, X: Array, key: Array, count: int) -> _Spectrum:
@@ -198,7 +201,7 @@ def _spectrum(kernel: Any, X: Array, key: Array, count: int) -> _Spectrum:
         gamma = per_feature(kernel.gamma, X)[None]
         return _Spectrum(gamma, cauchy, lambda w: -jnp.log1p(w * w).sum(-1), _HEAVY_STRETCH)
     scale, nu = jnp.sqrt(2 * kernel._gammas(X))[None], getattr(kernel, "nu", np.inf)
-    freedom = 1 if nu == np.inf else int(2 * nu)
+    freedom = 2 if nu == np.inf else int(2 * nu)
     gaussian, mixing = jnp.split(normal(key, (count, features + freedom), X.dtype), [features], 1)
     if nu < np.inf:
 
@@ -207,24 +210,26 @@ def _spectrum(kernel: Any, X: Array, key: Array, count: int) -> _Spectrum:
 
         chi = jnp.sqrt(jnp.maximum((mixing**2).mean(1, keepdims=True), 1e-16))
         return _Spectrum(scale, gaussian / chi, log_student, _HEAVY_STRETCH)
-    if isinstance(kernel, RationalQuadratic):
-        alpha = scalar("alpha", kernel.alpha)
-        scale *= jnp.exp(_log_gamma_quantile(alpha, special.ndtr(mixing)) / 2) / jnp.sqrt(alpha)
-    return _Spectrum(scale, gaussian, lambda w: -(w * w).sum(-1) / 2, _LIGHT_STRETCH)
+    spectrum = _Spectrum(scale, gaussian, lambda w: -(w * w).sum(-1) / 2, _LIGHT_STRETCH)
+    if not isinstance(kernel, RationalQuadratic):
+        return spectrum
+    alpha = scalar("alpha", kernel.alpha)
+    logarithms, weights = _log_gammas(alpha, mixing)
+    widths = jnp.exp(logarithms / 2) / jnp.sqrt(alpha)
+    return spectrum._replace(scale=scale * widths[:, None], weights=weights)
 
 
-def _log_gamma_quantile(shape: Array, level: Array) -> Array:
-    """By bisection. Unlike a rejection sampler's draws, quantiles move smoothly with the shape."""
-    fixed = lax.stop_gradient(shape)
+def _log_gammas(shape: Array, normals: Float[Array, "count 2"]) -> tuple[Array, Array]:
+    """Logarithms of gamma variates by Marsaglia and Tsang's method, and their weights.
 
-    def narrow(step: Array, point: Array) -> Array:
-        is_low = special.gammainc(fixed, jnp.exp(point)) < level
-        return point + jnp.where(is_low, 32, -32) * 0.5 ** step.astype(point.dtype)
-
-    point = lax.fori_loop(0, jnp.finfo(level.dtype).nmant, narrow, jnp.full_like(level, -20))
-    reached = special.gammainc(shape, jnp.exp(point))
-    density = jnp.exp(fixed * point - jnp.exp(point) - special.gammaln(fixed))
-    return point - (reached - lax.stop_gradient(reached)) / jnp.maximum(density, 1e-30)
+    Weights take the place of its rejections, so the result is smooth in the shape.
+    """
+    z, mode = normals[:, 0], shape + 2 / 3
+    t = jnp.maximum(z / (3 * jnp.sqrt(mode)), -0.99)
+    weights = jnp.exp(z * z / 2 + mode * (3 * jnp.log1p(t) - t * (3 + t * (3 + t))))
+    # That is a variate of shape + 1, which a power of a uniform one brings down.
+    lowering = jnp.log(special.ndtr(normals[:, 1])) / shape
+    return jnp.log(mode) + 3 * jnp.log1p(t) + lowering, weights / weights.mean()
 
 
 @compiled

@@ -122,13 +122,14 @@ class TileFactor(NamedTuple):
         whitened = forward(self.tiles, parts)
         return xp.einsum("kqi,kqi->q", whitened, whitened)
 
-    def whiten(self, B: np.ndarray) -> np.ndarray:
+    def whiten(self, B: Array) -> Array:
         """Replace B by ``L⁻¹ B`` on the host, with no copy, and no work on zeros."""
-        parts = split(B, self.tiles)
+        L = np.asarray(self.tiles)
+        parts = B.reshape(per_side(self.tiles), L.shape[1], -1)
         for i, part in enumerate(parts):
             for k in range(i):
-                lapack.add_product(part, -1, self.tiles[slot(i, k)], parts[k])
-            lapack.apply_transpose(self.tiles[slot(i, i)], part)
+                lapack.add_product(part, -1, L[slot(i, k)], parts[k])
+            lapack.apply_transpose(L[slot(i, i)], part)
         return B
 
     def tiled(self) -> "TileFactor":

@@ -203,7 +203,7 @@ class Posterior(Expansion):
             Y = Y - row_means(self.mean_function, X)
         noise = self._new_noise(noise, len(X))
         ratio = (noise + white_noise(self.kernel, X)) / self.amplitude.reshape(())
-        weight = as_weights(sample_weight, len(X), X.dtype)
+        weight = _new_weights(sample_weight, X)
         new = LeastSquares(self.kernel, X, Y.astype(X.dtype), weight, ratio.astype(X.dtype), False)
         fit = self._updated(new, noise)
         if not is_tracing():
@@ -295,6 +295,13 @@ class Posterior(Expansion):
     def _scaled(self, values: Array) -> Array:
         is_valid = self.info.is_usable & is_accurate(self.cancellation, values.dtype)
         return unless_failed(xp.asarray(self.amplitude, values.dtype) * values, is_valid)
+
+
+def _new_weights(weight: Numbers, X: Numbers) -> Numbers:
+    """Unlike those of a whole data set, they may all be zero."""
+    if weight is None or is_traced(weight) or np.any(weight):
+        return as_weights(weight, len(X), X.dtype)
+    return 0 * as_weights(np.ones(np.shape(weight)), len(X), X.dtype)
 
 
 def _factorise(fit: Posterior) -> Any:

@@ -14,10 +14,11 @@ from jaxkern.kernels import RBF, Kernel
 from jaxkern.kernels.explicit import feature_count, feature_map
 from jaxkern.kernels.programs import by_rows
 from jaxkern.kernels.spectral import Factor, as_key, expanded, has_spectrum, normal, waves
-from jaxkern.linalg.cholesky import inverse_factor
+from jaxkern.linalg.cholesky import whitener
 from jaxkern.params import cast
 from jaxkern.runtime.backend import is_on_host
 from jaxkern.runtime.dispatch import compiled
+from jaxkern.runtime.hardware import size_class
 from jaxkern.runtime.precision import Array, Numbers, matmul
 from jaxkern.runtime.printing import Readable
 
@@ -110,12 +111,9 @@ def _drawn(kernel: Kernel, X: Array, key: Array, count: int) -> PriorDraws:
     if terms.anchored:
         anchors = _anchors(lax.stop_gradient(X), anchor_key)
         matrix = terms.gram(anchors, anchors)
+        # Each entry's own rounding, and what a sum over all anchors gathers.
         jitter = _floor(jnp.diag(matrix)) + len(anchors) * _floor(jnp.diag(matrix).mean()) / 100
-        anchoring = [
-            anchors,
-            inverse_factor(matrix + jnp.diag(jitter)),
-            _roughness(anchors, matrix),
-        ]
+        anchoring = [anchors, whitener(matrix + jnp.diag(jitter)), _roughness(anchors, matrix)]
         features += len(anchors) + 2 * _WAVES
     weights = normal(weight_key, (features, count), X.dtype)
     return PriorDraws(kernel, jax.random.key_data(wave_key), weights, *anchoring)
@@ -126,8 +124,8 @@ def _values(draws: PriorDraws, X: Array) -> Array:
     terms, key = _Terms.of(draws.kernel, X), as_key(draws.key_data)
     features = [_waves(term, X, jax.random.fold_in(key, at)) for at, term in enumerate(terms.waved)]
     if terms.anchored:
-        anchors, whitener = draws.anchors.astype(X.dtype), draws.whitener.astype(X.dtype)
-        known, variance = matmul(terms.gram(X, anchors), whitener), terms.diagonal(X)
+        cross, variance = terms.gram(X, draws.anchors.astype(X.dtype)), terms.diagonal(X)
+        known = matmul(cross, draws.whitener.astype(X.dtype))
         missed = jnp.maximum(variance - (known**2).sum(1), _floor(variance))
         stand_in = [Factor(RBF(draws.roughness.astype(X.dtype)))]
         between = _waves(stand_in, X, jax.random.fold_in(key, len(features)))
@@ -149,10 +147,12 @@ def _floor(variance: Array) -> Array:
 
 def _anchors(X: Array, key: Array) -> Array:
     """Rows of X, and points all over its box. Whole numbers may be codes, and stay whole."""
-    share = jax.random.uniform(key, (_SPREAD_ANCHORS, X.shape[1]), np.float32).astype(X.dtype)
+    rows = X[:: -(-len(X) // _MOST_ANCHOR_ROWS)]
+    count = size_class(len(rows) + _SPREAD_ANCHORS) - len(rows)
+    share = jax.random.uniform(key, (count, X.shape[1]), np.float32).astype(X.dtype)
     spread = X.min(0)[None] + share * jnp.ptp(X, 0)[None]
     spread = jnp.where((jnp.round(X) == X).all(0)[None], jnp.round(spread), spread)
-    return jnp.vstack([X[:: -(-len(X) // _MOST_ANCHOR_ROWS)], spread])
+    return jnp.vstack([rows, spread])
 
 
 def _roughness(anchors: Array, matrix: Array) -> Array:
@@ -163,6 +163,7 @@ def _roughness(anchors: Array, matrix: Array) -> Array:
     scaled = (anchors - anchors.mean(0)[None]) / jnp.sqrt(spread)[None]
     norms = (scaled**2).sum(1)
     distances = norms[:, None] + norms[None] - 2 * matmul(scaled, scaled.T)
+    # A regression through the origin, in which the most similar distinct pairs count most.
     weight = correlation**8 * (distances > 1e-4)
     slope = (weight * -jnp.log(correlation)).sum() / ((weight * distances).sum() + 1e-30)
     return jnp.maximum(slope, 1e-6) / spread

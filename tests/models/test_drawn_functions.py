@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxkern as jk
-from jaxkern.kernels.mapped import Function
 from tests.oracles import wave
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -25,8 +24,8 @@ class Cauchy(jk.Kernel):
 
 
 KERNELS = {
-    "stationary": jk.Matern(1.5, 0.2) + 0.5 * jk.Laplacian(0.3).on([0]),
-    "finite": jk.Polynomial(2, 0.2) + jk.Linear() * jk.Periodic(period=4.0),
+    "stationary": jk.Matern(2.5) * jk.RBF(0.1),
+    "finite": jk.Polynomial(2, 0.2) + jk.Linear() * jk.Periodic(period=4.0).on([0]),
     "own": Cauchy(),
 }
 
@@ -62,7 +61,8 @@ def test_targets_are_independent_and_have_their_own_means():
 
 def test_a_mean_function_is_added():
     fitted = MODEL.fit(X, Y)
-    tilted = dataclasses.replace(fitted, mean_function=Function.of(lambda x: x[0]))
+    model = dataclasses.replace(MODEL, mean=lambda x: 10 + x[0])
+    tilted = model.fit(X, Y + X[:, 0])
     assert_allclose(
         tilted.sample_functions(0)(QUERIES), fitted.sample_functions(0)(QUERIES) + QUERIES[:, 0]
     )
@@ -88,12 +88,13 @@ def test_a_key_stands_for_one_differentiable_function():
     assert len(traces) == 1
 
 
-def test_drawing_under_a_trace():
-    fitted = MODEL.fit(X, Y)
-    drawn = jax.jit(lambda fit, key: fit.sample_functions(key)(QUERIES))
-    assert_allclose(
-        drawn(fitted, jax.random.key(3)), fitted.sample_functions(3)(QUERIES), atol=1e-5
-    )
+def test_derivative_of_a_draw_in_the_hyperparameters(x64):
+    def total(size):
+        fitted = jk.GaussianProcess(size * Cauchy(), 0.05, size).fit(X, Y)
+        return fitted.sample_functions(3)(QUERIES).sum()
+
+    expected = total(0.5), (total(0.501) - total(0.499)) / 0.002
+    assert_allclose(jax.jit(jax.value_and_grad(total))(0.5), expected, rtol=1e-3)
 
 
 def test_bad_arguments_are_refused():

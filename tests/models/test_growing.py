@@ -1,6 +1,5 @@
 """`update` beside new fits, and the padding that lets a jitted function serve a growing fit."""
 
-import dataclasses
 import pickle
 
 import jax
@@ -11,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxkern as jk
-from jaxkern.kernels.mapped import Function
 from jaxkern.solvers import cholesky
 from tests.oracles import wave
 
@@ -62,10 +60,14 @@ def test_targets_weights_and_noise_by_row(solver, old):
 
 
 def test_a_mean_function_is_taken_off_the_new_targets():
-    residuals = MODEL.fit(X[:20], Y[:20] - X[:20, 0])
-    fitted = dataclasses.replace(residuals, mean_function=Function.of(lambda x: x[0]))
+    fitted = jk.GaussianProcess(jk.RBF(0.5), 0.01, 2.0, lambda x: x[0] + 0.3).fit(X[:20], Y[:20])
     expected = MODEL.fit(X[:25], Y[:25] - X[:25, 0]).predict(QUERIES) + QUERIES[:, 0]
     assert_allclose(fitted.update(X[20:25], Y[20:25]).predict(QUERIES), expected, atol=1e-9)
+
+
+def test_a_row_of_weight_zero_changes_nothing():
+    fitted = MODEL.fit(X[:20], Y[:20])
+    assert_allclose(fitted.update(X[20:21], [9.0], [0]).predict(QUERIES), fitted.predict(QUERIES))
 
 
 def test_repeated_rows_with_almost_no_noise_do_not_drift():
