@@ -135,9 +135,8 @@ class GaussianProcess(LinearSmoother):
         model = cast(self, data.X.dtype)
         problem = model.problem(*data.unpadded())
         system, used, targets = problem.system(), problem.weight > 0, problem.Y.shape[1]
-        terms, coef, pull = model._likelihood.linearised_terms(
-            system, used[:, None] * problem.Y, used
-        )
+        Y = used[:, None] * problem.Y
+        terms, coef, pull = model._likelihood.linearised_terms(system, Y, used)
         amplitude, rows = float(scalar("amplitude", model.amplitude)), int(used.sum())
         excess = _excess(system, used, terms) if cautious else 0
 
@@ -170,30 +169,23 @@ class GaussianProcess(LinearSmoother):
             rest = self._centred(X, y).reshape(y.shape)
             of_mean, y = mean_ranges(function, X, y.reshape(len(y), -1)), rest
         variance = target_variance(y)
-        return (
-            super().ranges(X, y, weight, ard=ard)
-            | of_mean
-            | {
-                "noise": Range(*(weight * variance * np.array([0.05, least_noise(X), 1e2]))),
-                "amplitude": Range.around(variance / typical_value(self.kernel, X), 1e6),
-            }
-        )
+        own = {
+            "noise": Range(*(weight * variance * np.array([0.05, least_noise(X), 1e2]))),
+            "amplitude": Range.around(variance / typical_value(self.kernel, X), 1e6),
+        }
+        return super().ranges(X, y, weight, ard=ard) | own | of_mean
 
     def calibrated(
-        self, fit: Posterior, X: np.ndarray, y: np.ndarray, weight: np.ndarray, pinned: set[str]
+        self, fit: Posterior, y: np.ndarray, weight: np.ndarray, pinned: set[str]
     ) -> tuple["GaussianProcess", Posterior]:
         """The model and its fit, at the likeliest common scale of amplitude and noise.
 
         Held-out means cannot tell that scale. It stays if the name of either is `pinned`.
         """
-        if pinned & {"amplitude", "noise"}:
+        if pinned & {"amplitude", "noise"} or not self._solver.is_exact:
             return self, fit
-        if self._solver.is_exact:
-            quadratic = np.sum(fit.coef.reshape(len(y), -1) * self._centred(X, y))
-            factor = float(quadratic / (np.count_nonzero(weight) * y[0].size) / self.amplitude)
-        else:  # The bound's quadratic ignores the variance that the centres leave unexplained.
-            mean, variance = self.left_out(X, y, weight)
-            factor = float(np.mean(((y - mean) ** 2 / variance)[weight > 0]))
+        quadratic = np.sum(fit.coef.reshape(len(y), -1) * self._centred(fit.centers, y))
+        factor = float(quadratic / (np.count_nonzero(weight) * y[0].size) / self.amplitude)
         if not factor > 0:
             return self, fit
         amplitude, noise = np.asarray(factor * self.amplitude), np.asarray(factor * self.noise)
