@@ -60,7 +60,7 @@ def host_slopes(model, X, y, weight):
         return values, Marginal.of(model, X, y, weight).evaluate(model, values).slopes()
 
 
-def assert_host_slopes(model, X, y, weight, rtol=1e-5, step=1e-6):
+def assert_host_slopes(model, X, y, weight, rtol=1e-5, atol=0, step=1e-6):
     values, slopes = host_slopes(model, X, y, weight)
     for name, value in values.items():
         move = step * value * np.random.default_rng(0).normal(size=value.shape)
@@ -68,7 +68,7 @@ def assert_host_slopes(model, X, y, weight, rtol=1e-5, step=1e-6):
             bound(replace(model, {name: np.asarray(value + sign * move)}), X, y, weight)
             for sign in (1, -1)
         )
-        np.testing.assert_allclose(np.sum(slopes[name] * move), (ahead - behind) / 2, rtol)
+        np.testing.assert_allclose(np.sum(slopes[name] * move), (ahead - behind) / 2, rtol, atol)
 
 
 @pytest.mark.parametrize("noise", [0.2, ROW_NOISE], ids=["one noise", "row noise"])
@@ -131,7 +131,8 @@ def test_slopes_over_many_blocks_with_a_singular_matrix_of_centres(compilations,
     monkeypatch.setattr("jaxkern.linalg.bound._BLOCKS_PER_BATCH", 3)
     model = jk.GaussianProcess(2 * jk.RBF(0.1), 1e-4, mean=0.5, solver=jk.Nystrom(50))
     rows, y = wave(2500, d=1, noise=0.01)
-    assert_host_slopes(model, rows, y, np.ones(2500), rtol=2e-3, step=1e-2)
+    # The loss is in the thousands, and its differences are rounded by a few millionths.
+    assert_host_slopes(model, rows, y, np.ones(2500), rtol=2e-3, atol=5e-5, step=1e-2)
     compilations.clear()
     host_slopes(model, rows[:1700], y[:1700], np.ones(1700))
     assert not compilations
