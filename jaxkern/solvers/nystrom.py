@@ -185,9 +185,8 @@ def continued(factor: InducingFactor, centers: Numbers, new: LeastSquares) -> So
     # Rounding is judged beside the old targets too, for which their fit stands.
     fitted = kernel_product(system.kernel, centers, centers, fit.expansion()[0][: len(centers)])
     weight = xp.concatenate([new.weight, xp.ones_like(fitted[:, 0])])
-    return _conditioned(
-        fit, len(centers), new._replace(Y=xp.vstack([new.Y, fitted]), weight=weight)
-    )
+    both = new._replace(Y=xp.vstack([new.Y, fitted]), weight=weight)
+    return _conditioned(fit, len(centers), both)
 
 
 def _conditioned(fit: Regression, count: int, problem: LeastSquares) -> Solution:
