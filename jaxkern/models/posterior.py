@@ -77,7 +77,7 @@ class Posterior(Expansion):
             return self
         other = self._with(self.digits)
         if self.solver.is_exact:
-            vars(other).update(padded_leaves(self, self._size()), count=np.int32(self._count()))
+            vars(other).update(padded_leaves(self, self._size()), count=self._count())
         return other
 
     @precise_method
@@ -241,8 +241,9 @@ class Posterior(Expansion):
     def _updated(self, new: LeastSquares, noise: Numbers) -> "Posterior":
         """The fit after the rows of this problem, whose noise variances are also given."""
         count, rows = self._count(), len(self.centers) + len(new.X)
-        coef = xp.asarray(self.coef, new.X.dtype).reshape(len(self.coef), -1)
-        old = Solved(self.system(new.X.dtype), coef, self.factor, count)
+        system = self.system(new.X.dtype)
+        coef = pad_rows(self.coef, len(system.X), 0).reshape(len(system.X), -1)
+        old = Solved(system, coef.astype(new.X.dtype), self.factor, count)
         centers, terms, row_noise, factor = grown(self.solver, old, new, rows)
         if not is_tracing():
             centers, terms, row_noise = on_host((centers, terms, row_noise))
@@ -260,7 +261,7 @@ class Posterior(Expansion):
         )
 
     def _count(self) -> Numbers:
-        return self.count if is_traced(self.count) else len(self.centers)
+        return self.count if is_traced(self.count) else np.int32(len(self.centers))
 
     def _size(self) -> int:
         if self.factor is None:

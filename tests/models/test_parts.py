@@ -57,7 +57,7 @@ def test_a_traced_term_is_told_from_another_of_its_form():
 
 def test_an_untuned_term_stands_for_the_tuned_one():
     smooth, linear = jk.RBF(), 2.0 * jk.Linear()
-    result = jk.tune(jk.GaussianProcess(smooth + linear), X, Y, ard=True)
+    result = jk.tune(jk.GaussianProcess(smooth + linear), X, Y, ard=True, tol=1e-2)
     fitted = result.fitted
     parts = [fitted.predict(QUERIES, kernel=term) for term in (smooth, linear)]
     assert_allclose(parts[0], fitted.kernel.k1(QUERIES, X) @ fitted.coef, atol=1e-6)
