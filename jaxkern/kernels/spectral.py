@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -42,13 +42,11 @@ class RandomFeatures(Readable):
     n_features: int = eqx.field(static=True)
     key_data: Numbers = eqx.field(repr=False)
 
+    is_slow: ClassVar[bool] = True  # As for a kernel, so that few rows get a small block.
+
     def __hash__(self) -> int:
         """Arrays have no hash, but `jax.jit` needs one."""
         return hash(type(self))
-
-    @property
-    def is_slow(self) -> bool:
-        return True
 
     @precise_method
     def __call__(self, X: Numbers) -> Numbers:
@@ -235,7 +233,7 @@ def _log_gammas(shape: Array, normals: Float[Array, "count 2"]) -> tuple[Array, 
 @compiled
 def _features(function: RandomFeatures, X: Array) -> Array:
     terms, key = expanded(cast(function.kernel, X.dtype)), as_key(function.key_data)
-    pairs = np.array_split(np.arange(function.n_features + 1 >> 1), len(terms))
+    pairs = np.array_split(np.arange(-(-function.n_features // 2)), len(terms))
     columns, left = [], function.n_features
     for at, (term, own) in enumerate(zip(terms, pairs, strict=True)):
         amplitudes, phases = waves(term, X, jax.random.fold_in(key, at), len(own))

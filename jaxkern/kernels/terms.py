@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxkern.kernels.base import Kernel, Product, Sum, require_kernel
@@ -71,6 +72,6 @@ def _selected(parts: list[Kernel], matches: list[Numbers], term: Kernel) -> Kern
     kept = [at for at, part in enumerate(parts) if _has_same_shapes(part, term)]
 
     def select(*leaves: Numbers) -> Numbers:
-        return jax.numpy.select([matches[at] for at in kept], leaves, np.nan)
+        return jnp.select([matches[at] for at in kept], leaves, np.nan)
 
     return jax.tree.map(select, *(parts[at] for at in kept))  # type: ignore[no-any-return]

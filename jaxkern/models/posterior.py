@@ -42,7 +42,7 @@ from jaxkern.solvers.base import require_count, require_matrices
 from jaxkern.solvers.failures import diagnose, warn_if_unfinished
 from jaxkern.solvers.growth import Solved, appended, grown
 from jaxkern.solvers.least_squares import LeastSquares
-from jaxkern.status import is_accurate, unless_failed
+from jaxkern.status import SolveError, is_accurate, unless_failed
 
 
 @with_padded_rows(centers=None, coef=0, noise=None, row_noise=None)
@@ -194,7 +194,8 @@ class Posterior(Expansion):
             >>> fitted = fitted.update(x[None], [objective(x)])
         """
         X = self._queries(X).astype(in_one_dtype(self.centers)[0].dtype)
-        y = as_targets(y if np.ndim(y) else as_numbers(y, "y")[None], len(X))
+        y = as_numbers(y, "y")
+        y = as_targets(y if y.ndim else y[None], len(X))
         Y, targets = y.reshape(len(X), -1), math.prod(self.coef.shape[1:])
         if Y.shape[1] != targets:
             raise ValueError(f"y has {Y.shape[1]} targets, but the fit has {targets}.")
@@ -208,10 +209,7 @@ class Posterior(Expansion):
         fit = self._updated(new, noise)
         if not is_tracing():
             if not fit.info.is_usable:
-                rows, least = as_numpy(fit.centers), float(np.min(fit.noise))
-                raise diagnose(
-                    fit.kernel, rows, np.ones(len(rows)), "noise", least, fit.amplitude.item()
-                )
+                raise fit._update_failure()
             warn_if_unfinished(fit.info, stacklevel=4)
         return fit
 
@@ -277,6 +275,11 @@ class Posterior(Expansion):
         if not is_traced(noise) and (noise < 0).any():
             raise ValueError(f"noise must not be negative, but is {noise}.")
         return noise * np.ones(rows)
+
+    def _update_failure(self) -> SolveError:
+        rows, noise = as_numpy(self.centers), float(np.min(self.noise))
+        weight = np.ones(len(rows))
+        return diagnose(self.kernel, rows, weight, "noise", noise, self.amplitude.item())
 
     def _queries(self, X: Numbers) -> Numbers:
         require_centers(self.centers)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,14 +46,12 @@ class PriorDraws(Readable):
     whitener: Numbers = None
     roughness: Numbers = None
 
+    is_slow: ClassVar[bool] = True  # As for a kernel, so that few rows get a small block.
+
     @classmethod
     def of(cls, kernel: Kernel, X: Float[Array, "n d"], key: Array, count: int) -> "PriorDraws":
         """So many draws, which are most exact among the rows of X."""
         return _drawn(kernel, X, key, count)
-
-    @property
-    def is_slow(self) -> bool:
-        return True
 
     def values(self, X: Float[Array, "n d"]) -> Float[Array, "n draws"]:
         return by_rows(_values, self, X) if is_on_host() else _values(self, X)
