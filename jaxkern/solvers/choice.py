@@ -30,5 +30,5 @@ def solver_for(solver: S | None, X: Numbers) -> S | Cholesky | CG:
         needed = _FIT_MATRICES * len(X) ** 2 * X.dtype.itemsize
         return _DENSE if needed <= _MEMORY_SHARE * memory_limit() else CG()
     if solver.is_dense:
-        require_matrices(_FIT_MATRICES, X, "Use solver=CG(), or for ridge Nystrom(n_centers).")
+        require_matrices(_FIT_MATRICES, X, "Use solver=CG() or Nystrom(n_centers).")
     return solver
