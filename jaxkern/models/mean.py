@@ -59,6 +59,7 @@ def mean_ranges(function: Function, X: np.ndarray, Y: np.ndarray) -> dict[str, R
     """
     holder = _Holder(function)
     found = {n: one.value for n, one in hyperparameters(holder).items() if one.kind == "real"}
+    unravel: Any
     flat, unravel = ravel_pytree(found)
     if not 0 < len(flat) <= _MOST_FITTED_WEIGHTS:
         return {}
