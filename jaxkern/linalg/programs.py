@@ -6,7 +6,7 @@ tile turns that into the derivative of ``Σ W ∘ K`` in each hyperparameter of 
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -147,9 +147,14 @@ def _over_tiles(
     return added(*map_tiles(of_tile, X, X if Z is None else Z, side, is_lower=Z is None))
 
 
+def diagonal_pullback(kernel: Kernel, names: Names, X: np.ndarray, weight: np.ndarray) -> Slopes:
+    """The slopes of ``Σ weightᵢ kernel(xᵢ, xᵢ)``."""
+    return row_pullback(_diagonal, kernel, names, X, weight)
+
+
 def row_pullback(
-    function: Callable[[Kernel, Array], Array],
-    kernel: Kernel,
+    function: Callable[[Any, Array], Array],
+    kernel: Any,
     names: Names,
     X: np.ndarray,
     weight: np.ndarray,
@@ -206,19 +211,26 @@ def _both_products(
     return times(K, of_Z), across.astype(of_X.dtype)
 
 
-def _slopes(
-    function: Callable[[Kernel], Array], kernel: Kernel, names: Names, weight: Array
-) -> Slopes:
-    def total(values: Slopes) -> Array:
-        return (weight * function(cast(replace(kernel, values), weight.dtype))).sum()
+def weighted_slopes(
+    function: Callable[..., Array], kernel: Kernel, names: Names, weight: Array, *arrays: Array
+) -> tuple[Any, ...]:
+    """In a program, those of ``Σ weight ∘ function(kernel, *arrays)``: by name, then by array."""
+
+    def total(values: Slopes, *arrays: Array) -> Array:
+        return (weight * function(cast(replace(kernel, values), weight.dtype), *arrays)).sum()
 
     found = hyperparameters(kernel)
-    return jax.grad(total)({name: found[name].value for name in names})
+    values = {name: found[name].value for name in names}
+    return jax.grad(total, tuple(range(1 + len(arrays))))(values, *arrays)
+
+
+def _diagonal(kernel: Kernel, X: Array) -> Array:
+    return kernel.gram_diagonal(X)
 
 
 @compiled
 def _pullback(kernel: Kernel, names: Names, X: Array, Z: Array, W: Array) -> Slopes:
-    return _slopes(lambda kernel: kernel.gram(X, Z), kernel, names, W)
+    return weighted_slopes(lambda kernel: kernel.gram(X, Z), kernel, names, W)[0]
 
 
 @compiled
@@ -229,4 +241,4 @@ def _row_pullback(
     X: Array,
     weight: Array,
 ) -> Slopes:
-    return _slopes(lambda kernel: function(kernel, X), kernel, names, weight)
+    return weighted_slopes(lambda kernel: function(kernel, X), kernel, names, weight)[0]
