@@ -176,16 +176,20 @@ class GaussianProcess(LinearSmoother):
         return super().ranges(X, y, weight, ard=ard) | own | of_mean
 
     def calibrated(
-        self, fit: Posterior, y: np.ndarray, weight: np.ndarray, pinned: set[str]
+        self, fit: Posterior, X: np.ndarray, y: np.ndarray, weight: np.ndarray, pinned: set[str]
     ) -> tuple["GaussianProcess", Posterior]:
         """The model and its fit, at the likeliest common scale of amplitude and noise.
 
         Held-out means cannot tell that scale. It stays if the name of either is `pinned`.
         """
-        if pinned & {"amplitude", "noise"} or not self._solver.is_exact:
+        if pinned & {"amplitude", "noise"}:
             return self, fit
-        quadratic = np.sum(fit.coef.reshape(len(y), -1) * self._centred(fit.centers, y))
-        factor = float(quadratic / (np.count_nonzero(weight) * y[0].size) / self.amplitude)
+        if self._solver.is_exact:
+            quadratic = np.sum(fit.coef.reshape(len(y), -1) * self._centred(X, y))
+            factor = float(quadratic / (np.count_nonzero(weight) * y[0].size) / self.amplitude)
+        else:  # The bound's quadratic ignores the variance that the centres leave unexplained.
+            mean, variance = self.left_out(X, y, weight)
+            factor = float(np.mean(((y - mean) ** 2 / variance)[weight > 0]))
         if not factor > 0:
             return self, fit
         amplitude, noise = np.asarray(factor * self.amplitude), np.asarray(factor * self.noise)

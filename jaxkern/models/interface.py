@@ -174,7 +174,13 @@ class Model(Tunable):
         """The model for a fit on these rows, where it holds a value for each."""
         return _on_rows(self, rows)
 
-    def calibrated(self, fit: Any, y: np.ndarray, weight: np.ndarray, pinned: set[str]) -> Any:
+    def for_search(self, X: np.ndarray, weight: np.ndarray) -> Self:
+        """The model that `tune` starts from, with anything that it draws from the rows drawn."""
+        return self
+
+    def calibrated(
+        self, fit: Any, X: np.ndarray, y: np.ndarray, weight: np.ndarray, pinned: set[str]
+    ) -> Any:
         """The model and its fit, with what held-out predictions cannot tell set from the data.
 
         Args:
@@ -194,7 +200,12 @@ class _Plain(Model):
     def on_rows(self, rows: Array) -> Any:
         return _on_rows(self.module, rows)
 
-    def calibrated(self, fit: Any, y: np.ndarray, weight: np.ndarray, pinned: set[str]) -> Any:
+    def for_search(self, X: np.ndarray, weight: np.ndarray) -> Any:
+        return self.module
+
+    def calibrated(
+        self, fit: Any, X: np.ndarray, y: np.ndarray, weight: np.ndarray, pinned: set[str]
+    ) -> Any:
         return self.module, fit
 
 

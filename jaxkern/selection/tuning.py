@@ -147,6 +147,7 @@ def tune_quietly(
         as_model(one).require_columns(frame)
     X, y, weight = _host_dataset(*data, dtype)
     with float64_scope():
+        models = [as_model(one).for_search(X, weight) for one in models]
         problem = Problem.of(models, (X, y, weight), **scoring)
         searched = problem.limited(max_rows, options.seed)
         search = Search(models, searched, options).run()
@@ -161,7 +162,7 @@ def tune_quietly(
                 *by_full_name(models, options.bounds or {}),
             ]
             pinned = {*named, *per_row(model)}
-            model, fitted = as_model(model).calibrated(fitted, y, weight, pinned)
+            model, fitted = as_model(model).calibrated(fitted, X, y, weight, pinned)
     if isinstance(fitted, Expansion):
         fitted = protected(fitted.with_columns_of(frame))
     rows = None if searched is problem else searched.rows

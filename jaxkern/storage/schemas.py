@@ -6,9 +6,11 @@ To change what a type stores, change its line and append a migration. Never edit
 from jaxkern import kernels, models
 from jaxkern.models.conformal import Conformal
 from jaxkern.models.latent_posterior import LatentPosterior
+from jaxkern.linalg.inducing import InducingFactor
 from jaxkern.models.pca import Components
 from jaxkern.models.posterior import Posterior
 from jaxkern.models.primal import PrimalFit
+from jaxkern.models.sparse_posterior import SparsePosterior
 from jaxkern.models.svm.fits import ClassifierFit, OneClassFit, SVMFit
 from jaxkern.schema import Migration, Schema, State, of_fields
 from jaxkern.selection.tuning import TuningResult
@@ -29,8 +31,17 @@ def _without_factor(state: State) -> State:
     return _without_feature_names(kept) | {"row_noise": state["row_noise"][: len(state["coef"])]}
 
 
+def _with_fixed_centers(state: State) -> State:
+    return state | {"tune_centers": False}
+
+
+def _without_mean_function(state: State) -> State:
+    return state | {"mean_function": None}
+
+
 _SVM = "kernel tol max_steps cache_size"
 _FIT = "kernel centers coef intercept info cancellation feature_names"
+_POSTERIOR = f"{_FIT} amplitude noise row_noise solver mean_function"
 _SVM_FIT = f"{_FIT} support n_support dual_objective steps C"
 
 # The name in files, the class, what it stores, and its migrations.
@@ -56,7 +67,13 @@ _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("Warped", kernels.Warped, "kernel function"),
     ("CG", models.CG, "tol max_steps rank progress"),
     ("Cholesky", models.Cholesky, ""),
-    ("Nystrom", models.Nystrom, "n_centers seed centers feature_names", _without_feature_names),
+    (
+        "Nystrom",
+        models.Nystrom,
+        "n_centers seed centers feature_names tune_centers",
+        _without_feature_names,
+        _with_fixed_centers,
+    ),
     ("GaussianProcess", models.GaussianProcess, "kernel noise amplitude mean solver"),
     (
         "GaussianProcessClassifier",
@@ -73,7 +90,9 @@ _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("Expansion", models.Expansion, _FIT, _without_feature_names),
     ("LatentPosterior", LatentPosterior, f"{_FIT} amplitude row_noise labels solver"),
     ("OneClassFit", OneClassFit, _SVM_FIT, _without_feature_names),
-    ("Posterior", Posterior, f"{_FIT} amplitude noise row_noise solver", _without_factor),
+    ("Posterior", Posterior, _POSTERIOR, _without_factor, _without_mean_function),
+    ("SparsePosterior", SparsePosterior, f"{_POSTERIOR} factor"),
+    ("InducingFactor", InducingFactor, "whitener root scatter cross"),
     ("PrimalFit", PrimalFit, f"{_FIT} slopes"),
     ("SVMFit", SVMFit, _SVM_FIT, _without_feature_names),
     ("Conformal", Conformal, "kernel X errors weight floors powers scores"),
