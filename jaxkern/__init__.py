@@ -25,6 +25,7 @@ from jaxkern.kernels import (
     Tanimoto,
     Warped,
     check_psd,
+    random_features,
 )
 from jaxkern.models import (
     CG,
@@ -99,6 +100,7 @@ __all__ = [
     "loss_surface",
     "marginal_loss",
     "positive",
+    "random_features",
     "real",
     "register",
     "save",

@@ -9,12 +9,16 @@ from pathlib import Path
 import jax
 
 from experiments.benchmarks import (
+    classifier,
     devices,
     family,
     first_calls,
+    intervals,
+    optimisation,
     reliability,
     ridge,
     scale,
+    sparse,
     svm,
     svm_tuning,
     sweep,
@@ -22,7 +26,22 @@ from experiments.benchmarks import (
 )
 from experiments.benchmarks.datasets import Library
 
-MODULES = first_calls, reliability, ridge, svm, svm_tuning, family, scale, sweep, switches, devices
+MODULES = (
+    first_calls,
+    reliability,
+    ridge,
+    svm,
+    svm_tuning,
+    family,
+    classifier,
+    sparse,
+    optimisation,
+    intervals,
+    scale,
+    sweep,
+    switches,
+    devices,
+)
 TABLES = {name: table for module in MODULES for name, table in module.TABLES.items()}
 
 

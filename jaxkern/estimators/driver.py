@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
 from jaxkern.selection.folds import Splits, make_splits
-from jaxkern.selection.search import Options
+from jaxkern.selection.options import Options
 
 
 def row_count(X: Any) -> int:

@@ -21,6 +21,9 @@ from jaxkern.runtime.hardware import working_dtype
 from jaxkern.runtime.precision import on_host
 from jaxkern.status import SolveError
 
+# On fewer rows, steps are so cheap that a search goes on to the precision of scikit-learn's.
+_FINE_TOLERANCE, _FEW_ROWS = 1e-9, 50
+
 
 class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, ProcessEstimator):
     """Gaussian process regression, with the parameters and fitted attributes of scikit-learn's.
@@ -169,6 +172,9 @@ class GaussianProcessRegressor(MultiOutputMixin, RegressorMixin, ProcessEstimato
         best = self._search([self.kernel_], {}, ["noise", "mean"], self.ard)
         self.kernel_, self.noise_ = best.kernel.k1, float(best.kernel.k2.noise_level)
         self.amplitude_ = float(best.amplitude)
+
+    def _tolerance(self) -> float:
+        return _FINE_TOLERANCE if len(self.y_train_) < _FEW_ROWS else super()._tolerance()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

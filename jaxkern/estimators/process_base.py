@@ -25,8 +25,9 @@ from jaxkern.kernels import Kernel, Precomputed
 from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import working_dtype
 from jaxkern.selection.objectives import Marginal
+from jaxkern.selection.options import Options
 from jaxkern.selection.problem import Problem
-from jaxkern.selection.search import Options, Search
+from jaxkern.selection.search import Search
 
 # Likelihoods have long, flat ridges, so the search goes on until a step promises this little.
 _TOLERANCE, _MOST_STEPS = 1e-4, 500

@@ -178,7 +178,7 @@ class GaussianProcessClassifier(ClassifierMixin, ProcessEstimator):
         return X, y
 
     def _fit_binary(self) -> None:
-        self.kernel_, self.amplitude_ = clone(self._prior_kernel(), safe=False), 1.0
+        self.kernel_, self.amplitude_ = self._located(clone(self._prior_kernel(), safe=False)), 1.0
         if self.optimizer is not None:
             self._tune()
         model = self._model(self.kernel_)
@@ -197,8 +197,8 @@ class GaussianProcessClassifier(ClassifierMixin, ProcessEstimator):
 
     def _fitted_part(self, rows: Any, label: int) -> Self:
         y = (self.y_train_[rows] == label).astype(int)
-        part: Self = clone(self).fit(self.X_train_[rows], y, self._weight[rows])
-        return part
+        part: Self = clone(self).set_params(kernel=self._located(self.kernel))
+        return part.fit(self.X_train_[rows], y, self._weight[rows])
 
     def _hold_parts(self, parts: list[Self]) -> None:
         self.estimators_, kernels = parts, [part.kernel_ for part in parts]

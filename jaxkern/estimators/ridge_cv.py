@@ -20,7 +20,7 @@ from jaxkern.models import Expansion, Ridge
 from jaxkern.models.conformal import Conformal
 from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import working_dtype
-from jaxkern.selection.search import Options
+from jaxkern.selection.options import Options
 from jaxkern.selection.space import Observations
 from jaxkern.selection.tuning import tune_quietly
 

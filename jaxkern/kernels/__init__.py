@@ -6,6 +6,7 @@ from jaxkern.kernels.featurewise import AdditiveChi2, Chi2, Laplacian
 from jaxkern.kernels.mapped import Columns, Cosine, Periodic, Warped
 from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.kernels.psd import check_psd
+from jaxkern.kernels.spectral import random_features
 from jaxkern.kernels.stationary import RBF, Matern, RationalQuadratic
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "Tanimoto",
     "Warped",
     "check_psd",
+    "random_features",
 ]

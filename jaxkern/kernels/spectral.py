@@ -14,8 +14,8 @@ from jaxtyping import Array, Float
 
 from jaxkern.boundary import precise_method
 from jaxkern.inputs import as_rows, in_one_dtype
-from jaxkern.kernels.base import Constant, Kernel, Product, Sum, require_kernel, scalar
-from jaxkern.kernels.counterparts import Power, Radial
+from jaxkern.kernels.base import Constant, Kernel, Power, Product, Sum, require_kernel, scalar
+from jaxkern.kernels.counterparts import Radial
 from jaxkern.kernels.distances import per_feature
 from jaxkern.kernels.explicit import feature_map
 from jaxkern.kernels.featurewise import Laplacian

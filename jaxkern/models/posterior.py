@@ -32,7 +32,7 @@ from jaxkern.models.mean import row_means
 from jaxkern.models.padding import padded_leaves, with_padded_rows
 from jaxkern.models.paths import SampledFunctions, conditioning_coef, joint_draws
 from jaxkern.models.prior import PriorDraws
-from jaxkern.params import cast
+from jaxkern.params import cast, for_columns
 from jaxkern.runtime.backend import working_size, xp
 from jaxkern.runtime.hardware import size_class
 from jaxkern.runtime.loops import checkpointed
@@ -96,7 +96,7 @@ class Posterior(Expansion):
         """
         if kernel is None:
             return self.evaluate(X)
-        term, no_mean = matching_term(self.kernel, kernel), np.zeros(self.intercept.shape)
+        term, no_mean = self._term(kernel), np.zeros(self.intercept.shape)
         return kernel_sum(
             term, self.centers, self.coef, no_mean, self.cancellation, self._queries(X)
         )
@@ -131,7 +131,7 @@ class Posterior(Expansion):
         Example:
             >>> fitted.predict(X) + 1.96 * fitted.variance(X, noise=True) ** 0.5
         """
-        term = self.kernel if kernel is None else matching_term(self.kernel, kernel)
+        term = self.kernel if kernel is None else self._term(kernel)
         X, extra, fit = self._queries(X), self._noise(noise), self.factorised()
         found = in_chunks(lambda rows: fit._variance(term, rows), X)
         return self._finite(found + extra.astype(X.dtype))
@@ -257,6 +257,9 @@ class Posterior(Expansion):
             count=count + len(new.X) if is_traced(count) else None,
             digits=None,
         )
+
+    def _term(self, kernel: Kernel) -> Kernel:
+        return matching_term(self.kernel, for_columns(kernel, self.feature_names))
 
     def _count(self) -> Numbers:
         return self.count if is_traced(self.count) else np.int32(len(self.centers))

@@ -29,8 +29,6 @@ from jaxkern.selection.problem import Problem, Stage
 from jaxkern.selection.residuals import Leads
 from jaxkern.selection.space import Space
 
-__all__ = ["Options", "Point", "Search"]
-
 _CHEAP_ROWS = 2000
 # In log coordinates. A shorter step would measure kinks, and not curvature.
 _SHORTEST_ACROSS_KINKS = 0.5

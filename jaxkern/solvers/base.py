@@ -170,4 +170,4 @@ def require_matrices(count: float, X: Numbers, cure: str) -> None:
 
 
 def require_held_out_memory(X: Numbers) -> None:
-    require_matrices(2.5, X, "Use fewer rows, or for ridge solver=Nystrom(n_centers).")
+    require_matrices(2.5, X, "Use fewer rows, or solver=Nystrom(n_centers).")

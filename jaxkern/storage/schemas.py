@@ -4,12 +4,15 @@ To change what a type stores, change its line and append a migration. Never edit
 """
 
 from jaxkern import kernels, models
+from jaxkern.kernels.spectral import RandomFeatures
+from jaxkern.linalg.inducing import InducingFactor
 from jaxkern.models.conformal import Conformal
 from jaxkern.models.latent_posterior import LatentPosterior
-from jaxkern.linalg.inducing import InducingFactor
+from jaxkern.models.paths import SampledFunctions
 from jaxkern.models.pca import Components
 from jaxkern.models.posterior import Posterior
 from jaxkern.models.primal import PrimalFit
+from jaxkern.models.prior import PriorDraws
 from jaxkern.models.sparse_posterior import SparsePosterior
 from jaxkern.models.svm.fits import ClassifierFit, OneClassFit, SVMFit
 from jaxkern.schema import Migration, Schema, State, of_fields
@@ -96,6 +99,9 @@ _TABLE: list[tuple[str, type, str, *tuple[Migration, ...]]] = [
     ("PrimalFit", PrimalFit, f"{_FIT} slopes"),
     ("SVMFit", SVMFit, _SVM_FIT, _without_feature_names),
     ("Conformal", Conformal, "kernel X errors weight floors powers scores"),
+    ("RandomFeatures", RandomFeatures, "kernel n_features key_data"),
+    ("PriorDraws", PriorDraws, "kernel key_data weights anchors whitener roughness"),
+    ("SampledFunctions", SampledFunctions, "correction prior mean_function n_samples target_shape"),
     ("Info", Info, "status steps residual"),
     ("TuningResult", TuningResult, "model fitted loss history converged at_bounds message rows"),
 ]

@@ -155,7 +155,8 @@ def test_metadata_that_nothing_asks_for_is_refused(routing):
 
 @pytest.mark.parametrize("search", [GradientSearchCV(ridge()), KernelRidgeCV()])
 def test_groups_reach_a_nested_search(search, routing):
-    near_copies = X[GROUPS] + 1e-3 * X
-    options = {"cv": GroupKFold(2), "params": {"groups": GROUPS}, "return_estimator": True}
-    inner = cross_validate(search, near_copies, NOISE[GROUPS], **options)["estimator"]
+    pairs = np.arange(120) // 2  # With fewer groups, luck alone can score as a leak does.
+    near_copies = X[pairs] + 1e-3 * X
+    options = {"cv": GroupKFold(2), "params": {"groups": pairs}, "return_estimator": True}
+    inner = cross_validate(search, near_copies, NOISE[pairs], **options)["estimator"]
     assert max(fitted.best_score_ for fitted in inner) < 0.6

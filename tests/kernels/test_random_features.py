@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxkern as jk
-from jaxkern.kernels.counterparts import Power
-from jaxkern.kernels.spectral import random_features
+from jaxkern import random_features
 from tests.oracles import wave
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -21,7 +20,7 @@ KERNELS = [
     jk.RationalQuadratic(1.5, 0.3),
     jk.Laplacian(0.3),
     (jk.Periodic(2.0, 3.0).on([0]) + 0.5) * (jk.Warped(jk.RBF(), jnp.tanh) + 0.2),
-    Power(jk.Matern(1.5, 0.1), 2),
+    jk.Matern(1.5, 0.1) ** 2,
 ]
 
 

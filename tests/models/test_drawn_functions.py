@@ -97,6 +97,13 @@ def test_derivative_of_a_draw_in_the_hyperparameters(x64):
     assert_allclose(jax.jit(jax.value_and_grad(total))(0.5), expected, rtol=1e-3)
 
 
+def test_draws_and_features_can_be_saved(tmp_path):
+    functions = [MODEL.fit(X, Y).sample_functions(0), jk.random_features(jk.RBF(), 8, 0)]
+    jk.save(tmp_path / "functions.npz", functions)
+    for loaded, function in zip(jk.load(tmp_path / "functions.npz"), functions, strict=True):
+        assert_array_equal(loaded(QUERIES), function(QUERIES))
+
+
 def test_bad_arguments_are_refused():
     fitted = MODEL.fit(X, Y)
     with pytest.raises(ValueError, match="n_samples"):

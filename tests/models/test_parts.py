@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -62,6 +63,13 @@ def test_an_untuned_term_stands_for_the_tuned_one():
     parts = [fitted.predict(QUERIES, kernel=term) for term in (smooth, linear)]
     assert_allclose(parts[0], fitted.kernel.k1(QUERIES, X) @ fitted.coef, atol=1e-6)
     assert_allclose(sum(parts) + result.model.mean, fitted.predict(QUERIES), atol=1e-6)
+
+
+def test_a_term_that_names_its_columns():
+    frame, first, second = pd.DataFrame(X, columns=[*"abc"]), jk.RBF().on("a"), jk.RBF().on("c")
+    fitted = jk.GaussianProcess(first + second).fit(frame, Y)
+    expected = rbf(X[:, 2:], X[:, 2:], 1) @ fitted.coef
+    assert_allclose(fitted.predict(frame, kernel=second), expected, atol=1e-9)
 
 
 def test_what_is_not_one_term_is_refused():

@@ -72,7 +72,7 @@ def test_every_field_is_stored_or_known_to_be_derived():
     for kind, schema in SCHEMAS.items():
         fields = {field.name: None for field in dataclasses.fields(kind)}
         vars(blank := object.__new__(kind)).update(fields)
-        assert fields.keys() - schema.pack(blank).keys() <= {"digits", "factor"}, kind
+        assert fields.keys() - schema.pack(blank).keys() <= {"count", "digits", "factor"}, kind
     exported = [getattr(jk, name) for name in jk.__all__]
     assert {kind for kind in exported if dataclasses.is_dataclass(kind)} - {*SCHEMAS} == {
         jk.Kernel,

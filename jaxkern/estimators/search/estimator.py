@@ -20,7 +20,7 @@ from jaxkern.estimators.search.metadata import is_routing, router_of
 from jaxkern.estimators.search.results import report_failed_fits, summarise, tabulate
 from jaxkern.estimators.search.scorers import Scorers, arguments, named_scorers
 from jaxkern.estimators.search.validation import NeedsFolds, Validation, fit
-from jaxkern.selection.search import Options
+from jaxkern.selection.options import Options
 
 
 def _delegated(name: str) -> Any:

@@ -22,7 +22,8 @@ from jaxkern.estimators.search.task import Task
 from jaxkern.estimators.search.validation import NeedsFolds, Validation
 from jaxkern.estimators.search.wrappers import is_differentiable
 from jaxkern.selection.direct import Estimate, maximise
-from jaxkern.selection.search import Options, Search
+from jaxkern.selection.options import Options
+from jaxkern.selection.search import Search
 from jaxkern.status import SolveError
 
 

@@ -12,7 +12,7 @@ from jaxkern.estimators.search.task import Task
 from jaxkern.estimators.search.validation import Validation, fit
 from jaxkern.params import Range, hyperparameters
 from jaxkern.selection.direct import steps_between
-from jaxkern.selection.search import Point
+from jaxkern.selection.merit import Point
 
 REACH = 100.0
 """How far a lattice that the grid does not give goes to either side of a typical value."""

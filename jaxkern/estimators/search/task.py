@@ -21,8 +21,8 @@ from jaxkern.params import hyperparameters
 from jaxkern.runtime.hardware import require_memory
 from jaxkern.selection.copies import can_merge, merge_copies
 from jaxkern.selection.folds import Splits
+from jaxkern.selection.merit import Point
 from jaxkern.selection.problem import Problem
-from jaxkern.selection.search import Point
 
 
 class Task:
