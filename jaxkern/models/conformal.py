@@ -16,9 +16,9 @@ _POWERS = np.array(list(itertools.product(np.linspace(0, 1, 9), repeat=2)))
 _ENTRIES_PER_BLOCK = 2**22
 # Neither sign of difficulty counts as less than this share of its usual size.
 _FLOOR = 0.03
-# The kernel, the regulariser and the two powers were chosen on these residuals, so new rows miss
-# more often. As measured, that is by this many times the tuned numbers per row.
-_OPTIMISM, _MOST_OPTIMISM = 5, 0.5
+# The kernel, the regulariser and the two powers were chosen on these residuals, so new errors are
+# larger. As measured, that is by this many times the tuned numbers per row, up to a limit.
+_OPTIMISM, _MOST_OPTIMISM = 1.75, 0.175
 
 
 class Conformal(Readable):
@@ -70,11 +70,11 @@ class Conformal(Readable):
         rows = len(self.X)
         if coverage * (rows + 1) > rows + 1e-9:  # The new row's score may be the largest.
             return np.full((len(X), self.errors.shape[1]), np.inf)
-        tuned = sum(np.size(found.value) for found in hyperparameters(self.kernel).values()) + 3
-        misses = (1 - coverage) / (1 + min(_OPTIMISM * tuned / rows, _MOST_OPTIMISM))
-        level = (1 - misses) * (rows + 1) / rows
+        level = coverage * (rows + 1) / rows
         how = {"axis": 0, "weights": self.weight, "method": "inverted_cdf"}
         quantile = np.quantile(self.scores, min(level, 1), **how)  # type: ignore[call-overload]
+        tuned = sum(np.size(found.value) for found in hyperparameters(self.kernel).values()) + 3
+        quantile *= 1 + min(_OPTIMISM * tuned / rows, _MOST_OPTIMISM)
         signs = _difficulty(self.kernel, self.X, self.errors, X, None)
         return quantile * ((signs + self.floors) ** self.powers).prod(-1)  # type: ignore[no-any-return]
 

@@ -28,7 +28,8 @@ def uneven(rows, seed):
 def test_covers_the_noisy_half_and_the_quiet_one_alike(cv):
     model, (X, y) = fitted(*uneven(600, 0), cv), uneven(4000, 1)
     for coverage in (0.5, 0.9):
-        assert abs(is_covered(model, X, y, coverage).mean() - coverage) < 0.04
+        luck = np.sqrt(coverage * (1 - coverage) / 600)
+        assert abs(is_covered(model, X, y, coverage).mean() - coverage) < 3 * luck
     widths = np.diff(model.predict_interval(X))[:, 0]
     assert widths[X[:, 0] > 0].mean() > 4 * widths[X[:, 0] < 0].mean()
     for half in (X[:, 0] > 0, X[:, 0] < 0):

@@ -69,7 +69,7 @@ def test_integer_hyperparameter_has_a_gradient():
         (lambda: jk.RBF()(np.ones((4, 3)), np.ones((4, 2))), "Z has 2 features"),
         (lambda: (2 * jk.Chi2())(-np.ones((2, 2))), "without negative values"),
         (lambda: jk.RBF().on([0, 3])(np.ones((4, 3))), "do not fit X's 3 features"),
-        (lambda: jk.RBF().on("age"), "columns must be"),
+        (lambda: jk.RBF().on(0.5), "columns must be"),
         (lambda: jk.RationalQuadratic([1, 2])(np.ones((4, 3))), "length_scale has shape"),
         (lambda: jk.Polynomial(30)(1e6 * np.eye(3)), "overflow"),
     ],
