@@ -98,7 +98,7 @@ def _finished(function, *arguments):
 
 TABLES = {
     "digits-tuning": digits,
-    "svc-tuning": functools.partial(sets, name="SVC", most=5000, seeds=3),
+    "svc-tuning": functools.partial(sets, name="SVC", most=5000),
     "svc-tuning-splits": functools.partial(sets, name="SVC", most=1000, seeds=20),
     "svc-tuning-large": functools.partial(sets, name="SVC", most=20_000),
     "svr-tuning": functools.partial(sets, name="SVR", most=4000),

@@ -89,7 +89,9 @@ def test_the_periodogram_gives_the_fundamental_or_the_peak_that_was_meant():
 def test_wild_cells_set_no_scale(model, wild):
     X, y = wave(650)
     X[: len(wild), 0] = wild
-    assert error_of(model, X, y, 150, ard=True) < 0.25  # Without that column, 0.7.
+    assert (
+        error_of(model, X, y, 150, ard=True) < 0.25
+    )  # The signal in that column has a deviation of 0.7.
 
 
 def test_clipping_leaves_tidy_binary_and_sparse_columns_alone():
