@@ -22,7 +22,7 @@ class Quadratic(NamedTuple):
         damping = 0.0
         while True:
             step = self.directions @ (-self.slopes / (self.curvatures + damping))
-            if (reach := np.abs(step).max(initial=0)) <= 1.2 * radius:
+            if not (reach := np.abs(step).max(initial=0)) > 1.2 * radius:  # NaN ends it too.
                 return step * min(1, radius / (reach or 1))  # type: ignore[no-any-return]
             damping = (damping + self.curvatures.min()) * reach / radius - self.curvatures.min()
 

@@ -26,7 +26,7 @@ from jaxkern.selection.space import Observations
 from jaxkern.selection.validation import LossLike, Validation
 
 _SMALLEST_STAGE = 200
-# With fewer rows, the exact gradient costs about as little as a sketched one.
+# With fewer rows, the exact leave-one-out gradient costs about as little as a sketched one.
 _SMALLEST_SKETCH = 700
 
 
