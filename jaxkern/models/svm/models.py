@@ -10,7 +10,7 @@ from jaxkern.inputs import as_dataset, as_rows, as_targets, as_weights, in_one_d
 from jaxkern.kernels.base import scalar, typical_value
 from jaxkern.linalg.programs import Slopes
 from jaxkern.models.interface import Task
-from jaxkern.models.labels import codes, require_two_classes
+from jaxkern.models.labels import are_labels, codes, labels_like, require_two_classes
 from jaxkern.models.losses import MarginLoss
 from jaxkern.models.svm.base import SupportVectorMachine
 from jaxkern.models.svm.fits import ClassifierFit, OneClassFit, SVMFit
@@ -87,19 +87,16 @@ class SVMClassifier(SupportVectorMachine):
         labels = namespace(y, used).where(used, codes(_vector(y)), layout.number)
         bound = self._bounds(weight)
         if is_traced(y):  # Concrete labels have been checked.
-            is_signed = (layout.number == 2) & (abs(y) == 1).all()
-            bound = unless_failed(bound, is_signed | ((y == codes(y)) & (y < layout.number)).all())
+            bound = unless_failed(bound, are_labels(y, layout.number))
         return layout.duals(labels, bound)
 
     def _own_slopes(self, duals: Dual, found: DualSlopes) -> Slopes:
         return {"C": found.log_box / self.C}
 
     def _fitted(self, y: Numbers, support: Numbers, layout: Classes, *fields: Any) -> ClassifierFit:
-        xp = namespace(y, support)
-        labels = xp.where(
-            xp.arange(layout.number) == 0, xp.minimum(y.min(), 0), xp.arange(layout.number)
-        )
-        return ClassifierFit(*fields, labels.astype(y.dtype), codes(xp.asarray(y)[support]))  # type: ignore[call-arg]
+        y = namespace(y, support).asarray(y)
+        labels = labels_like(y, layout.number)
+        return ClassifierFit(*fields, labels, codes(y[support]))  # type: ignore[call-arg]
 
 
 class SVMRegressor(SupportVectorMachine):
